@@ -1,0 +1,260 @@
+"""`Dataset`: one split of a converted dataset, read by index."""
+
+import copy
+import operator
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+
+from readers import images
+from readers.errors import DamagedError, DatasetError
+from readers.schema import Array, Batch, Field, Indices, Values, label_field
+from readers.shards import SplitReader
+from readers.storage import mounts
+from readers.storage.cache import Cache
+from readers.storage.store import Store, replaced
+from readers.storage.urls import locate
+from readers.text import listed, parse_size
+
+_advised: set[str] = set()
+
+
+@dataclass(frozen=True)
+class _Address:
+    """All that another process needs to open the same data."""
+
+    root: str
+    split: str | None
+    check: bool
+    in_memory: bool
+    cache: str | None
+    cache_limit: int | None
+    checksum: str | None = None
+
+    def open(self) -> SplitReader:
+        store = Store(self.root)
+        if self.checksum not in (None, store.manifest.checksum):
+            raise replaced(self.root)
+        splits = {split.name: split for split in store.manifest.splits}
+        name = next(iter(splits)) if self.split is None and len(splits) == 1 else self.split
+        if name is None or name not in splits:
+            problem = "name a split" if name is None else f"there is no split {name!r}"
+            raise DatasetError(f"{self.root}: {problem}; it has {listed(list(splits), 20)}.")
+        cache = Cache(store, self.cache, self.cache_limit) if self.cache else None
+        return SplitReader(store, splits[name], self.check, cache, self.in_memory)
+
+
+def open(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    *,
+    check: bool = True,
+    in_memory: bool = False,
+    cache: str | os.PathLike[str] | None = None,
+    cache_limit: int | str | None = None,
+) -> "Dataset":
+    """Open one split of the dataset at a path or URL. The split may be left out where there is only one.
+
+    Args:
+        check: hold every value that is read against its digest.
+        in_memory: load the whole split now.
+        cache: a local folder to copy shards into as they are needed. Jobs may share it.
+        cache_limit: the most that folder may hold, such as "200GiB". What does not fit is read in place.
+    """
+    if sys.byteorder != "little":
+        raise DatasetError("dsferry reads datasets on little-endian machines only.")
+    if cache_limit is not None and cache is None:
+        raise ValueError("cache_limit needs cache=")
+    limit = None if cache_limit is None else parse_size(cache_limit)
+    dataset = Dataset(_Address(locate(path), split, check, in_memory, None if cache is None else locate(cache), limit))
+    if cache is None and not in_memory and not dataset._reader.store.is_remote and dataset.path not in _advised:
+        _advised.add(dataset.path)
+        if kind := mounts.network_filesystem(dataset.path):
+            advice = "Shuffled reads will be slow: pass cache= a local folder, or copy it with `dsferry stage`."
+            warnings.warn(f"{dataset.path!r} is on a network file system ({kind}). {advice}", stacklevel=2)
+    return dataset
+
+
+class Dataset:
+    """A sequence of samples, each a dict of named values. Made by `readers.open`.
+
+    It is safe across threads and forks, and pickles as its address alone. Arrays that it returns are fresh and
+    writable. If the dataset on disk is replaced, it raises rather than mix old and new.
+    """
+
+    def __init__(self, address: _Address, selection: Indices | range | None = None) -> None:
+        self._reader = address.open()
+        split = self._reader.split
+        self._address = replace(address, split=split.name, checksum=self._reader.store.manifest.checksum)
+        self._schema = {field.name: field for field in split.fields}
+        self._selection = selection
+        self._fingerprint: str = ""
+        self._length = split.count if selection is None else len(selection)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._address, self._selection)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.path!r} {self.split!r}: {len(self):,} samples of {listed(self.fields, 8)}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the open files. A later read opens them again."""
+        self._reader.close()
+
+    @property
+    def path(self) -> str:
+        """The dataset's folder or URL."""
+        return self._address.root
+
+    @property
+    def split(self) -> str:
+        """The split's name."""
+        return self._reader.split.name
+
+    @property
+    def fields(self) -> list[str]:
+        """The fields' names, in order."""
+        return list(self._schema)
+
+    @property
+    def schema(self) -> dict[str, Field]:
+        """Each field's kind, dtype, shape and class names."""
+        return dict(self._schema)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The label's class names, in the order of their ids, or None if they are not known."""
+        field = label_field(self._schema.values()) or self._schema.get("label")
+        return None if field is None or field.classes is None else list(field.classes)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """What the source held that belongs to no sample, such as HDF5 attributes."""
+        return copy.deepcopy(self._reader.store.manifest.attributes)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for equal data in equal order, whatever the format. A subset's is computed from its own samples."""
+        if self._selection is None:
+            return self._reader.split.fingerprint
+        self._fingerprint = self._fingerprint or self._reader.fingerprint(map(self._resolve, self._ranges(1 << 16)))
+        return self._fingerprint
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        """One sample. A label is an int."""
+        if isinstance(index, slice | list | tuple):
+            raise TypeError("a Dataset takes one index; for many samples use read() or subset()")
+        return self._sample(self.read([operator.index(index)]), 0)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for part in self._ranges(16):
+            batch = self.read(part)
+            yield from (self._sample(batch, row) for row in range(len(part)))
+
+    def read(
+        self, indices: Sequence[int] | Array, fields: Sequence[str] | None = None, *, decode: bool = True
+    ) -> Batch:
+        """Many samples at once: for each field a stacked array, or a list where sizes vary.
+
+        With `decode=False`, images that are stored as files come as those files' bytes.
+        """
+        chosen = self._choose(fields)
+        positions = self._resolve(indices)
+        if not len(positions):
+            return {field.name: _nothing(field, decode) for field in chosen}
+        batch = {}
+        for field, values in zip(chosen, self._reader.read(positions, chosen), strict=True):
+            if field.kind == "text":
+                values = self._text(values, field)
+            elif field.encoding and decode:
+                values = self._decode(values, field, indices)
+            batch[field.name] = values
+        return batch
+
+    def subset(self, indices: Sequence[int] | Array) -> "Dataset":
+        """The samples at `indices`, in that order, as a Dataset that shares this one's files."""
+        subset = object.__new__(Dataset)
+        subset.__dict__.update(self.__dict__)
+        whole = self._selection is None
+        if whole and isinstance(indices, range) and all(0 <= end < len(self) for end in (*indices[:1], *indices[-1:])):
+            subset._selection = indices
+        else:
+            subset._selection = self._resolve(indices).copy()
+        subset._length, subset._fingerprint = len(subset._selection), ""
+        return subset
+
+    def _ranges(self, size: int) -> Iterator[Indices]:
+        return (np.arange(first, min(first + size, len(self))) for first in range(0, len(self), size))
+
+    def _choose(self, names: Sequence[str] | None) -> Sequence[Field]:
+        if names is None:
+            return self._reader.split.fields
+        try:
+            return [self._schema[name] for name in ([names] if isinstance(names, str) else names)]
+        except KeyError as error:
+            known = listed(self.fields, 20)
+            raise DatasetError(f"{self.path}: {self.split!r} has no field {error}; it has {known}.") from None
+
+    def _resolve(self, indices: Sequence[int] | Array) -> Indices:
+        """Positions in the whole split. Negative indices count from the end."""
+        array = np.asarray(indices)
+        if array.dtype != np.int64 or array.ndim != 1:
+            if array.ndim != 1 or (array.dtype.kind not in "iu" and array.size):
+                raise TypeError(
+                    f"indices must be a flat sequence of integers, not {array.dtype} of shape {array.shape}"
+                )
+            array = (np.minimum(array, 1 << 62) if array.dtype == np.uint64 else array).astype(np.int64)
+        # Seen as unsigned, a negative index is out of range too, so the usual case takes one pass.
+        unsigned = array.view(np.uint64)
+        if array.size and unsigned[unsigned.argmax()] >= self._length:
+            outside = (array < -self._length) | (array >= self._length)
+            if outside.any():
+                raise IndexError(f"index {array[outside][0]} is out of range for {self._length} samples")
+            array = array % self._length
+        if isinstance(self._selection, range):
+            return self._selection.start + array * self._selection.step
+        return array if self._selection is None else self._selection[array]
+
+    def _sample(self, batch: Batch, row: int) -> dict[str, Any]:
+        return {name: int(v[row]) if self._schema[name].kind == "label" else v[row] for name, v in batch.items()}
+
+    def _text(self, values: Any, field: Field) -> list[str]:
+        try:
+            return list(map(bytes.decode, values))
+        except UnicodeDecodeError:
+            raise DamagedError(self.path, f"field {field.name!r} of {self.split!r} is not valid text") from None
+
+    def _name_sample(self, index: int) -> str:
+        position = index if self._selection is None else self._selection[index]
+        return f"{self.path}: sample {position} of {self.split!r}"
+
+    def _name_files(self, indices: Indices, fields: Mapping[str, Field]) -> str:
+        shards = np.unique(self._reader.shard_positions(self._resolve(indices))).tolist()
+        paths = [self._reader.data_path(shard, next(iter(fields.values()))) for shard in shards]
+        return listed(paths, 2) + (f" (being copied to {self._address.cache!r})" if self._address.cache else "")
+
+    def _decode(self, files: Any, field: Field, indices: Sequence[int] | Array) -> Values:
+        pairs = zip(files, np.asarray(indices).tolist(), strict=True)
+        return images.stack(
+            [images.decode_value(data, field, self._name_sample(i % len(self))) for data, i in pairs], field
+        )
+
+
+def _nothing(field: Field, decode: bool) -> Values:
+    if field.dtype is None or None in field.shape or (field.encoding and not decode):
+        return []
+    return np.empty((0, *(size or 0 for size in field.shape)), field.dtype)

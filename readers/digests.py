@@ -1,0 +1,80 @@
+"""Digests of values and files, and the fingerprint of a split. docs/format-spec.md defines them."""
+
+import os
+import struct
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+import xxhash
+
+from readers.schema import Array, Field, Values
+
+BLOCK_BYTES = 1 << 20
+SEAL_BYTES = 8
+_hash = xxhash.xxh3_64_intdigest
+
+
+@lru_cache(maxsize=4096)
+def _shape_digest(shape: tuple[int, ...]) -> int:
+    # Below two dimensions, the number of bytes already gives the shape.
+    return _hash(struct.pack(f"<{len(shape)}Q", *shape)) if len(shape) > 1 else 0
+
+
+def raw_bytes(array: Array) -> Array:
+    """The bytes of `array` in C order, without a copy where it is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def value_digests(values: Values) -> Array:
+    """The digest of each stored value."""
+    count = len(values)
+    if not count:
+        return np.empty(0, np.uint64)
+    if isinstance(values, list):
+        if isinstance(values[0], bytes):
+            return np.fromiter(map(_hash, values), np.uint64, count)
+        return np.fromiter((_hash(raw_bytes(v).data) ^ _shape_digest(v.shape) for v in values), np.uint64, count)
+    flat = raw_bytes(values)
+    size = len(flat) // count
+    # Copying a small value out as bytes is cheaper than making an array view of it.
+    rows = flat.view(f"V{size}").tolist() if 0 < size <= 1024 else flat.reshape(count, size)
+    digests = np.fromiter(map(_hash, rows), np.uint64, count)
+    if values.ndim > 2:
+        digests ^= np.uint64(_shape_digest(values.shape[1:]))
+    return digests
+
+
+def bytes_digest(data: bytes | memoryview) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def blocks_digest(blocks: Iterable[bytes | memoryview]) -> str:
+    state = xxhash.xxh3_64()
+    for block in blocks:
+        state.update(block)
+    return state.hexdigest()
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    buffer = memoryview(bytearray(BLOCK_BYTES // 4))
+    with open(path, "rb", buffering=0) as file:
+        return blocks_digest(buffer[:size] for size in iter(lambda: file.readinto(buffer), 0))
+
+
+class Fingerprint:
+    """Accumulates a split's fingerprint from its digests, a row per sample and a column per field."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._state = xxhash.xxh3_128(struct.pack("<Q", len(fields)))
+        for field in fields:
+            dtype = "text" if field.kind == "text" else "bytes" if field.is_blob else str(field.dtype)
+            for word in (field.name.encode(), dtype.encode()):
+                self._state.update(struct.pack("<Q", len(word)) + word)
+            self._state.update(struct.pack("<Q", len(field.stored_shape)))
+
+    def update(self, digests: bytes | memoryview) -> None:
+        self._state.update(digests)
+
+    def hexdigest(self) -> str:
+        return self._state.hexdigest()

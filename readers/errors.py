@@ -1,0 +1,31 @@
+"""The errors that dsferry raises."""
+
+
+class DatasetError(Exception):
+    """A dataset or source cannot be used as asked. The message names the file, the cause and the remedy."""
+
+
+class DamagedError(DatasetError):
+    """A stored file or value is not what was written."""
+
+    def __init__(self, where: str, cause: str) -> None:
+        super().__init__(where, cause)
+        self.where = where
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.cause}. Run `dsferry verify` to list the damage, then restore or convert again."
+
+
+class StorageError(DatasetError):
+    """Reading or writing failed for a reason other than the content: a full disk, a lost connection, a timeout."""
+
+
+class MissingError(StorageError):
+    """A file or object does not exist."""
+
+
+def storage_error(where: str, error: OSError) -> StorageError:
+    """Restate an operating system error so that it names the file."""
+    kind = MissingError if isinstance(error, FileNotFoundError | NotADirectoryError) else StorageError
+    return kind(f"{where}: {error.strerror or error}")

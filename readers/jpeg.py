@@ -1,0 +1,58 @@
+"""A JPEG's frame header, found without decoding anything."""
+
+import struct
+from typing import NamedTuple
+
+SIGNATURE = b"\xff\xd8\xff"
+_BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
+
+
+class Frame(NamedTuple):
+    """`height_at` is where the file states its height. `tagged` means that it may carry an orientation."""
+
+    height: int
+    width: int
+    channels: int
+    progressive: bool
+    tagged: bool
+    height_at: int
+    scan_at: int
+
+
+def frame(data: bytes) -> Frame | None:
+    """The header of an ordinary 8-bit, single-picture JPEG. None for anything else, which Pillow then judges."""
+    if not data.startswith(SIGNATURE):
+        return None
+    position, found, tagged = 2, None, False
+    while position + 10 <= len(data) and data[position] == 0xFF:
+        marker, end = data[position + 1], position + 2 + (data[position + 2] << 8 | data[position + 3])
+        if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE):
+            bits, height, width, channels = struct.unpack_from(">BHHB", data, position + 4)
+            if found or bits != 8 or not height or not width:
+                return None
+            found = (height, width, channels, marker == _PROGRESSIVE, position + 5)
+        elif marker == 0xE1:
+            tagged = tagged or _may_be_turned(data[position + 4 : end])
+        elif marker == 0xDA:
+            return Frame(*found[:4], tagged, found[4], end) if found else None
+        elif marker == 0xFF or data.startswith(b"MPF\0", position + 4):
+            return None
+        position = end
+    return None
+
+
+def _may_be_turned(segment: bytes) -> bool:
+    """False only where an EXIF or XMP segment certainly leaves the picture upright."""
+    if not segment.startswith(b"Exif\0\0"):
+        return b"tiff:Orientation" in segment
+    tag, upright = (
+        (b"\x12\x01", b"\x03\0\x01\0\0\0\x01\0") if segment[6:8] == b"II" else (b"\x01\x12", b"\0\x03\0\0\0\x01\0\x01")
+    )
+    try:
+        order = "<" if segment[6:8] == b"II" else ">"
+        directory = 6 + struct.unpack_from(order + "I", segment, 10)[0]
+        count = struct.unpack_from(order + "H", segment, directory)[0]
+    except struct.error:
+        return True
+    entries = range(directory + 2, directory + 2 + 12 * count, 12)
+    return any(segment.startswith(tag, at) and not segment.startswith(upright, at + 2) for at in entries)

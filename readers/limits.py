@@ -1,0 +1,13 @@
+"""Limits that stop a damaged or hostile file from exhausting memory. docs/reliability.md states them."""
+
+MANIFEST_BYTES = 64 << 20
+FIELDS = 1024
+DIMENSIONS = 16
+VALUE_BYTES = 1 << 30
+IMAGE_PIXELS = 178_956_970  # Pillow refuses anything larger
+PICKLE_NESTING = 64
+TABLE_BYTES = 1 << 30
+ARCHIVE_NESTING = 3
+# An archive may expand to the larger of these two.
+ARCHIVE_BYTES = 1 << 30
+ARCHIVE_RATIO = 200

@@ -1,0 +1,1 @@
+"""Epoch order, the threaded loader and its counters."""

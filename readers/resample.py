@@ -1,0 +1,48 @@
+"""Cropping and resizing one picture, as torchvision does it."""
+
+import numpy as np
+
+from readers.schema import Array
+
+
+def short_side_size(height: int, width: int, short: int) -> tuple[int, int]:
+    return (short, int(short * width / height)) if height <= width else (int(short * height / width), short)
+
+
+def centre_offset(size: int, wanted: int) -> int:
+    """Where a centred crop starts; negative where it needs padding."""
+    return round((size - wanted) / 2) if size >= wanted else -((wanted - size) // 2)
+
+
+def crop(pixels: Array, top: int, left: int, height: int, width: int) -> Array:
+    """The box, with zeros wherever it lies outside the picture."""
+    inside = pixels[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
+    if inside.shape[:2] == (height, width):
+        return inside
+    padded = np.zeros((height, width, *pixels.shape[2:]), pixels.dtype)
+    row, column = max(-top, 0), max(-left, 0)
+    padded[row : row + inside.shape[0], column : column + inside.shape[1]] = inside
+    return padded
+
+
+def resize(pixels: Array, height: int, width: int, *, nearest: bool = False) -> Array:
+    """Antialiased bilinear, or nearest neighbour, keeping the dtype."""
+    from PIL import Image
+
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    if nearest:
+        return pixels[_nearest(pixels.shape[0], height)][:, _nearest(pixels.shape[1], width)]
+    if pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,)):
+        return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
+    if pixels.ndim == 3:
+        return np.stack([resize(pixels[..., c], height, width) for c in range(pixels.shape[2])], axis=-1)
+    if pixels.dtype.kind == "c":
+        return (resize(pixels.real, height, width) + 1j * resize(pixels.imag, height, width)).astype(pixels.dtype)
+    smooth = np.asarray(Image.fromarray(pixels.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR))
+    return (smooth if pixels.dtype.kind == "f" else np.rint(smooth)).astype(pixels.dtype)
+
+
+def _nearest(size: int, wanted: int) -> Array:
+    """The source pixel under the centre of each new one."""
+    return (2 * np.arange(wanted) + 1) * size // (2 * wanted)

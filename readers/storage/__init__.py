@@ -1,0 +1,1 @@
+"""Where bytes come from: mapped local files, remote files, and the local cache."""

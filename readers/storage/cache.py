@@ -1,0 +1,142 @@
+"""Local copies of a dataset's files: checked, atomic, resumable, and fetched once however many processes ask."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from readers import manifest
+from readers.digests import file_digest
+from readers.errors import StorageError, storage_error
+from readers.manifest import FileEntry
+from readers.storage.store import Store, expect_digest, read_blocks, read_manifest_bytes
+from readers.text import format_size
+
+_COPY_NAME = re.compile(r"dsferry-[0-9a-f]{16}")
+_PARTIAL = ".part"
+# Another dataset's files are evicted only once nothing has opened any of them for this long.
+IDLE_SECONDS = 3600
+_SPARE_BYTES = 64 << 20
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(path):
+        yield
+
+
+class Cache:
+    """A folder of copies, with a subfolder for each dataset, named after its manifest's checksum.
+
+    Every epoch reads every shard, so evicting a dataset's own shards to stay under `limit` would only fetch them again.
+    The files that fit are kept, and the rest are read where they are.
+    """
+
+    def __init__(self, store: Store, folder: str, limit: int | None = None, *, direct: bool = False) -> None:
+        self._store, self._top, self.limit = store, Path(folder), limit
+        direct = direct or _checksum_in(self._top) == store.manifest.checksum
+        self.folder = self._top if direct else self._top / f"dsferry-{store.manifest.checksum}"
+        self._work = self.folder / manifest.WORK_FOLDER
+        self._no_room: set[str] = set()
+
+    def fetch(self, entry: FileEntry) -> str | None:
+        """The path of a whole local copy of `entry`, or None if the size limit leaves no room for one."""
+        path = self.folder / entry.path
+        try:
+            with suppress(OSError):  # a copy that is already whole may be read-only
+                os.utime(self.folder)
+            if not _has_size(path, entry.size):
+                if entry.path in self._no_room:
+                    return None
+                with _locked(self._work_path(entry, ".lock")):
+                    if not _has_size(path, entry.size) and not self._copy(entry, path):
+                        self._no_room.add(entry.path)
+                        return None
+        except OSError as error:
+            raise storage_error(str(error.filename or path), error) from None
+        return str(path)
+
+    def _work_path(self, entry: FileEntry, suffix: str) -> Path:
+        return self._work / (entry.path.replace("/", "+") + suffix)
+
+    def _copy(self, entry: FileEntry, path: Path) -> bool:
+        # The name holds the final size, so that others count the whole of a copy in progress against the limit.
+        partial = self._work_path(entry, f".{entry.size}{_PARTIAL}")
+        if not self._reserve(entry, partial):
+            return False
+        self._store.check_size(entry)
+        origin = self._store.path(entry.path)
+        resumed = partial.stat().st_size
+        digest = _append(origin, partial, entry.size)
+        if digest != entry.digest and resumed:
+            partial.write_bytes(b"")
+            digest = _append(origin, partial, entry.size)
+        if digest != entry.digest:
+            partial.unlink()
+        expect_digest(origin, digest, entry)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(partial, path)
+        return True
+
+    def _reserve(self, entry: FileEntry, partial: Path) -> bool:
+        if self.limit is not None and not partial.exists():
+            with _locked(self._top / ".dsferry.lock"):
+                if not self._make_room(self.limit - entry.size):
+                    return False
+                partial.touch()
+        partial.touch()
+        needed = entry.size - partial.stat().st_size + _SPARE_BYTES
+        free = shutil.disk_usage(self.folder).free
+        if free < needed:
+            raise StorageError(
+                f"{self._top}: {format_size(free)} is free, too little for {entry.path} ({format_size(entry.size)}). "
+                "Free some space, choose another folder, or open the dataset with cache_limit=."
+            )
+        return True
+
+    def _make_room(self, allowed: int) -> bool:
+        """Evict idle datasets, the longest unused first, until the cache holds at most `allowed` bytes."""
+        copies = {path: _bytes_in(path) for path in self._top.iterdir() if _COPY_NAME.fullmatch(path.name)}
+        used = sum(copies.values())
+        for path in sorted(copies, key=os.path.getmtime):
+            if used > allowed >= 0 and path != self.folder and time.time() - path.stat().st_mtime > IDLE_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)
+                used -= copies[path]
+        return used <= allowed
+
+
+def _append(origin: str, partial: Path, size: int) -> str:
+    with partial.open("ab") as file:
+        file.writelines(read_blocks(origin, file.tell(), size))
+        file.flush()
+        os.fsync(file.fileno())
+    return file_digest(partial)
+
+
+def _has_size(path: Path, size: int) -> bool:
+    try:
+        return path.stat().st_size == size
+    except FileNotFoundError:
+        return False
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    # The walk starts with the copies in progress, so one that finishes meanwhile is counted twice, not missed.
+    for parent, folders, names in os.walk(folder):
+        folders.sort()
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += int(name.split(".")[-2]) if name.endswith(_PARTIAL) else os.path.getsize(f"{parent}/{name}")
+    return total
+
+
+def _checksum_in(folder: Path) -> str | None:
+    path = folder / manifest.NAME
+    return manifest.checksum_of(read_manifest_bytes(str(path))) if path.is_file() else None

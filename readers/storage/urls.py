@@ -1,0 +1,23 @@
+"""Telling URLs from paths, and keeping their credentials out of sight."""
+
+import os
+import re
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_USER = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
+
+
+def is_url(location: str) -> bool:
+    return bool(_SCHEME.match(location))
+
+
+def locate(location: str | os.PathLike[str]) -> str:
+    """A URL without its trailing slash, or an absolute path."""
+    text = os.fspath(location).removeprefix("file://")
+    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def redact(text: str) -> str:
+    """`text` with the user, password and query (where signatures go) taken out of every URL in it."""
+    return _QUERY.sub(r"\1", _USER.sub("", text))

@@ -1,0 +1,193 @@
+"""Datasets and loaders for PyTorch. Needs the `torch` extra."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from readers import extras, images
+from readers.dataset import Dataset
+from readers.loading.loader import Loader
+from readers.loading.tuples import chosen_columns, tuple_fields
+from readers.schema import Array, Batch, Field, label_field
+
+try:
+    import torch
+except ImportError as error:
+    raise extras.missing("torch", "torch") from error
+
+__all__ = ["TorchDataset", "TorchLoader"]
+
+
+def _images(stack: Array, contiguous: bool) -> Any:
+    """Batch x channels x height x width."""
+    planes = stack[:, None] if stack.ndim == 3 else stack.transpose(0, 3, 1, 2)
+    return torch.from_numpy(np.ascontiguousarray(planes) if contiguous else planes)
+
+
+def _tensors(values: Any, field: Field, contiguous: bool = True) -> Any:
+    """A tensor for a stacked column, and a list of them where sizes vary. Text and bytes stay as they are."""
+    if isinstance(values, list):
+        return [_tensors(v[None], field, contiguous)[0] if isinstance(v, np.ndarray) else v for v in values]
+    if not isinstance(values, np.ndarray):
+        return values
+    # What a user's transform returns may be read-only or run backwards, and torch can take neither.
+    values = values if values.flags.writeable and values.flags.c_contiguous else np.array(values, order="C")
+    return _images(values, contiguous) if field.kind == "image" and values.ndim in (3, 4) else torch.from_numpy(values)
+
+
+class _Row(tuple[Any, ...]):
+    """A sample whose type tells default_collate that the stacking may be done already."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+class _Rows(Sequence[Any]):
+    """A batch that a DataLoader's collate_fn can also treat as the list of samples that it expects."""
+
+    def __init__(self, columns: list[Any], fields: list[Field]) -> None:
+        self.columns, self._fields = columns, fields
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        pairs = zip(self._fields, self.columns, strict=True)
+        return _Row(int(column[index]) if field.kind == "label" else column[index] for field, column in pairs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def sort(self, **_: Any) -> None:
+        raise TypeError("this batch cannot be sorted in place: use sorted(batch, ...)")
+
+
+def _collate_rows(rows: Any, *, collate_fn_map: Any = None) -> Any:
+    if isinstance(rows, _Rows):
+        return list(rows.columns)
+    return torch.utils.data.default_collate([tuple(row) for row in rows])
+
+
+# torch documents changing this map, but exports it only privately. Without it, batches are stacked again, more slowly.
+with suppress(ImportError):
+    from torch.utils.data._utils.collate import default_collate_fn_map
+
+    default_collate_fn_map[_Row] = _collate_rows
+
+
+class TorchDataset(torch.utils.data.Dataset):
+    """Stands in for a torchvision dataset, in any DataLoader. Samples are tuples of `fields`.
+
+    `transform` gets the first field (an image as a PIL image), and `target_transform` the last. With neither, images are
+    channels-first tensors of the stored dtype, and a DataLoader reads a whole batch at a time.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        *,
+        fields: Sequence[str] | None = None,
+    ) -> None:
+        self.dataset, self.transform, self.target_transform = dataset, transform, target_transform
+        self._names = tuple_fields(dataset, fields)
+        self._fields = [dataset.schema[name] for name in self._names]
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class names, or None if they are not known."""
+        return self.dataset.classes
+
+    @cached_property
+    def targets(self) -> list[int]:
+        """Every sample's label."""
+        field = label_field(self._fields) or label_field(self.dataset.schema.values())
+        if field is None:
+            raise AttributeError(f"{self.dataset!r} has no label, and so no targets")
+        return self.dataset.read(np.arange(len(self)), [field.name])[field.name].tolist()
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return tuple(self._read([int(index) if torch.is_tensor(index) else index])[0])
+
+    def __getitems__(self, indices: list[int]) -> Sequence[Any]:
+        if type(self).__getitem__ is not TorchDataset.__getitem__:
+            return [self[index] for index in indices]  # a subclass's own __getitem__ must not be bypassed
+        return self._read(indices)
+
+    def _read(self, indices: list[int]) -> Sequence[Any]:
+        batch = self.dataset.read(indices, self._names)
+        if self.transform is None and self.target_transform is None:
+            return _Rows([_tensors(batch[field.name], field) for field in self._fields], self._fields)
+        columns = []
+        for position, field in enumerate(self._fields):
+            is_target = position == len(self._fields) - 1 and position > 0
+            function = self.target_transform if is_target else self.transform if position == 0 else None
+            values = batch[field.name]
+            values = values.tolist() if field.kind == "label" else values
+            columns.append(
+                _tensors(values, field) if function is None else [function(_plain(v, field)) for v in values]
+            )
+        return list(zip(*columns, strict=True))
+
+
+def _plain(value: Any, field: Field) -> Any:
+    """A value as a torchvision dataset would hand it to a transform."""
+    if field.kind in ("image", "mask") and value.ndim in (2, 3):
+        with suppress(TypeError):  # Pillow has no mode for, say, colour floats
+            return images.to_pil(value)
+    return value
+
+
+class TorchLoader(Loader):
+    """A `Loader` that yields tuples of tensors, with images channels-first. It takes `Loader`'s options, and these.
+
+    Args:
+        device: where to put the tensors. For CUDA they go through pinned memory, and are copied asynchronously.
+        channels_last: give images torch.channels_last strides, which saves a copy. Their shape is the same.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        *,
+        fields: Sequence[str] | None = None,
+        device: Any = None,
+        channels_last: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(dataset, batch_size, fields=tuple_fields(dataset, fields), **options)
+        self._device = None if device is None else torch.device(device)
+        self._contiguous = not channels_last
+        self._pin = self._device is not None and self._device.type == "cuda"
+        if self._pin and self._device is not None and self._device.index is None:
+            self._device = torch.device("cuda", torch.cuda.current_device())
+
+    def _finish(self, batch: Batch) -> Any:
+        pairs = zip(chosen_columns(batch, list(self._schema)), self._schema.values(), strict=True)
+        columns = tuple(_tensors(values, field, self._contiguous) for values, field in pairs)
+        if not self._pin:
+            return columns
+        # A new thread's current GPU is the first one, where pinning would start a context for every rank.
+        with torch.cuda.device(self._device):
+            return _each_tensor(columns, lambda tensor: tensor.pin_memory())
+
+    def _deliver(self, batch: Any) -> Any:
+        return (
+            batch if self._device is None else _each_tensor(batch, lambda t: t.to(self._device, non_blocking=self._pin))
+        )
+
+
+def _each_tensor(value: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, tuple | list):
+        return type(value)(_each_tensor(item, function) for item in value)
+    return function(value) if torch.is_tensor(value) else value

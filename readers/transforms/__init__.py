@@ -1,0 +1,11 @@
+"""Transforms of whole batches, for `Loader(transform=[...])`.
+
+Cropping, resizing and flipping apply to every image and mask of a sample alike; where there is no image field, to the
+first array shaped like a picture. What is random depends on the seed, the epoch and the sample alone. Any function from
+a batch dict to a batch dict can be a step too.
+"""
+
+from readers.transforms.geometry import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from readers.transforms.normalize import Normalize
+
+__all__ = ["CenterCrop", "Normalize", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize"]

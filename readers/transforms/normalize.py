@@ -1,0 +1,54 @@
+"""Scaling pixel values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from readers.errors import DatasetError
+from readers.schema import Array, Batch
+from readers.transforms.steps import Context, Step
+
+
+class Normalize(Step):
+    """`(x - mean) / std` for each channel, as float32. Masks are left alone.
+
+    As with torchvision's ToTensor and Normalize, uint8 pixels are first scaled to [0, 1], and other dtypes are not.
+    """
+
+    def __init__(
+        self, mean: float | Sequence[float], std: float | Sequence[float], *, fields: Sequence[str] | None = None
+    ) -> None:
+        self.mean, self.std = np.atleast_1d(np.asarray(mean, float)), np.atleast_1d(np.asarray(std, float))
+        if not self.std.all():
+            raise ValueError("std cannot be 0")
+        super().__init__(fields)
+
+    def apply(self, batch: Batch, context: Context) -> None:
+        for name in self.targets(batch, context.schema):
+            values = batch[name]
+            if self.fields or not context.is_mask(name):
+                stacked = isinstance(values, np.ndarray)
+                batch[name] = (
+                    self._scaled(values, name) if stacked else [self._scaled(v[None], name)[0] for v in values]
+                )
+
+    def _scaled(self, stack: Array, name: str) -> Array:
+        channels = stack.shape[-1] if stack.ndim > 3 else 1
+        if not {len(self.mean), len(self.std)} <= {1, channels}:
+            raise DatasetError(
+                f"Normalize has {len(self.mean)} means and {len(self.std)} stds, but {name!r} has {channels} channels."
+            )
+        # Repeated along a whole sample, so that numpy's inner loop is long rather than one pixel.
+        scale, shift = (
+            np.tile(np.broadcast_to(factor, channels).astype(np.float32), stack[0].size // channels)
+            for factor in (1 / self.std / (255 if stack.dtype == np.uint8 else 1), -self.mean / self.std)
+        )
+        flat = stack.reshape(len(stack), -1)
+        result = np.empty(flat.shape, np.float32)
+        together = max(1, (1 << 17) // max(flat.shape[1], 1))  # as many as stay in the processor's cache
+        for first in range(0, len(flat), together):
+            part = result[first : first + together]
+            part[...] = flat[first : first + together]
+            part *= scale
+            part += shift
+        return result.reshape(stack.shape)
