@@ -1,0 +1,26 @@
+"""Make datasets that read fast, and prove that they equal their source.
+
+import convert
+convert.convert("cifar-10-batches-py", "data/cifar10", to="memmap")
+convert.verify("data/cifar10", source="cifar-10-batches-py").ok
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convert.pipeline import convert
+    from convert.reports import ConvertReport, Problem, Skipped, SplitSummary, VerifyReport
+    from convert.verification import verify
+
+__all__ = ["ConvertReport", "Problem", "Skipped", "SplitSummary", "VerifyReport", "convert", "verify"]
+__version__ = "1.0.0"
+
+# Imported on first use, so that `dsferry --help` does not wait for numpy.
+_HOMES = {"convert": "pipeline", "verify": "verification"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'convert' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"convert.{_HOMES.get(name, 'reports')}"), name)

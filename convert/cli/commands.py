@@ -1,0 +1,180 @@
+"""The subcommands. Each returns its exit code."""
+
+from typing import Any
+
+import click
+
+from convert import __version__
+from convert.cli import flags
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="dsferry")
+@flags.debug
+def dsferry() -> None:
+    """Convert datasets to formats that read fast, and prove that nothing changed.
+
+    \b
+    Example:
+      dsferry convert cifar-10-python.tar.gz data/cifar10 --to memmap --verify
+
+    Exit codes: 0 done; 1 a difference or damage was found; 2 bad usage, bad input or an I/O failure; 130 interrupted.
+    """
+
+
+@dsferry.command()
+@click.argument("src", nargs=-1, required=True)
+@click.argument("dst")
+@flags.output
+@flags.source
+@flags.run
+@flags.as_json
+@flags.debug
+def convert(src: tuple[str, ...], dst: str, as_json: bool, **given: Any) -> int:
+    r"""Convert SRC into a dataset at DST.
+
+    A SRC is a file, folder, archive, glob or URL, or SPLIT=PATH. If it is interrupted, the same command resumes it.
+
+    Examples:
+
+    dsferry convert photos/ data/photos --to webdataset --shuffle 0 --on-error skip
+
+    dsferry convert 'mri/*.h5' data/mri --sample-axis 0 --split val=0.2 --group-by 'patient\d+'
+    """
+    from convert import pipeline
+    from convert.cli import printing
+    from convert.options import Options
+
+    with printing.Terminal(quiet=as_json) as terminal:
+        report = pipeline.run(src, dst, Options.of(given), terminal)
+    (printing.json if as_json else printing.conversion)(report)
+    return 0
+
+
+@dsferry.command()
+@click.argument("dst")
+@click.option("--source", multiple=True, metavar="SRC", help="Also compare every value with this source. Repeatable.")
+@click.option("--map", metavar="MODULE:FUNCTION", help="The function that DST was converted with.")
+@click.option("--labels", metavar="FILE", help="Where the label table is now, if it has moved.")
+@flags.scratch
+@flags.as_json
+@flags.debug
+def verify(dst: str, source: tuple[str, ...], as_json: bool, **given: Any) -> int:
+    """Check every file and value of the dataset at DST.
+
+    \b
+    Example:
+      dsferry verify data/cifar10 --source cifar-10-python.tar.gz
+    """
+    from convert import verification
+    from convert.cli import printing
+
+    with printing.Terminal(quiet=as_json) as terminal:
+        report = verification.verify_with(dst, source or None, given, terminal)
+    if as_json:
+        printing.json(report, ok=report.ok)
+    else:
+        printing.verification(report)
+    return 0 if report.ok else 1
+
+
+@dsferry.command()
+@click.argument("path", nargs=-1, required=True)
+@click.option("--stats", is_flag=True, help="Read everything for channel means and stds, image sizes and duplicates.")
+@click.option("--preview", metavar="OUT.png", help="Draw a labelled contact sheet.")
+@flags.source
+@flags.scratch
+@flags.as_json
+@flags.debug
+def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bool, **given: Any) -> int:
+    """Describe a dataset, or what a source would become.
+
+    \b
+    Example:
+      dsferry inspect photos/ --stats --preview sheet.png
+    """
+    from convert import inspection
+    from convert.cli import printing, showing
+    from convert.options import Options
+
+    with printing.Terminal(quiet=True) as terminal:
+        report = inspection.inspect(path, Options.of(given), terminal, stats=stats, preview=preview)
+    (printing.json if as_json else showing.inspection)(report)
+    return 0
+
+
+@dsferry.command()
+@click.argument("jobs", metavar="JOBS.toml")
+@flags.as_json
+@flags.debug
+def batch(jobs: str, as_json: bool) -> int:
+    """Run many conversions, skipping those that are current and going on past failures.
+
+    \b
+    Example:
+      dsferry batch nightly.toml
+    where nightly.toml holds convert's flags as keys, and paths relative to itself:
+      [defaults]
+      to = "webdataset"
+      overwrite = true
+    \b
+      [[job]]
+      src = "raw/photos"
+      dst = "data/photos"
+      resize = 256
+    """
+    from convert import batch as batches
+    from convert.cli import printing, showing
+
+    outcomes = []
+    for job in batches.load_jobs(jobs):
+        with printing.Terminal(quiet=as_json, prefix=f"{job.name}: ") as terminal:
+            outcomes.append(batches.run_job(job, terminal))
+    (printing.json if as_json else showing.batch)(outcomes)
+    return max({"failed": 2, "different": 1}.get(outcome.status, 0) for outcome in outcomes)
+
+
+@dsferry.command()
+@click.argument("dataset")
+@click.argument("folder", metavar="DIR")
+@flags.debug
+def stage(dataset: str, folder: str) -> int:
+    """Copy a dataset from a URL or a network share to the local folder DIR, checked and resumably.
+
+    \b
+    Example:
+      dsferry stage s3://bucket/imagenet /scratch/imagenet
+    """
+    from convert import staging
+    from convert.cli import printing
+
+    with printing.Terminal() as terminal:
+        root = staging.stage(dataset, folder, terminal)
+    printing.say(f"Staged. Open it with readers.open({root!r}, ...).")
+    return 0
+
+
+@dsferry.command()
+@click.argument("dataset")
+@click.option("--split", metavar="NAME", help="Default: the first.")
+@click.option("--batch-size", type=click.IntRange(1), default=256, show_default=True)
+@click.option(
+    "--seconds", type=click.FloatRange(1), default=20.0, show_default=True, help="About how long to measure for."
+)
+@click.option("--plot", metavar="OUT.png", help="Draw the queue depth curve.")
+@flags.as_json
+@flags.debug
+def tune(dataset: str, split: str | None, batch_size: int, seconds: float, plot: str | None, as_json: bool) -> int:
+    """Measure the dataset's storage, time real loaders on it, and print the fastest. It only reads.
+
+    \b
+    Example:
+      dsferry tune data/cifar10 --plot depth.png
+    """
+    from convert import tuning
+    from convert.cli import printing, showing
+
+    with printing.Terminal(quiet=True) as terminal:
+        report = tuning.tune(dataset, split, batch_size, seconds, plot, terminal)
+    (printing.json if as_json else showing.tuning)(report)
+    return 0

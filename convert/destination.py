@@ -1,0 +1,288 @@
+"""The folder or URL that a dataset is written to, behind the few operations that publishing needs."""
+
+import errno
+import json
+import os
+import shutil
+import socket
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from readers.errors import DatasetError, MissingError, StorageError
+from readers.manifest import WORK_FOLDER
+from readers.storage import remote
+from readers.storage.store import read_blocks, size_of
+from readers.storage.urls import is_url, locate, redact
+
+LOCK = f"{WORK_FOLDER}/lock"
+LEASE_SECONDS = 120
+
+
+class Destination(ABC):
+    """Paths are relative to `root`. It pickles as that alone."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def location(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def size(self, path: str) -> int | None:
+        try:
+            return size_of(self.location(path))
+        except MissingError:
+            return None
+
+    def read(self, path: str) -> bytes | None:
+        size = self.size(path)
+        return None if size is None else b"".join(read_blocks(self.location(path), 0, size))
+
+    @abstractmethod
+    def files(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        """The path and size of everything under `folder`."""
+
+    @abstractmethod
+    def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
+        """Replace the file in one step."""
+
+    @abstractmethod
+    def put(self, file: Path, path: str) -> None:
+        """Move a local file here, with its bytes safely stored."""
+
+    @abstractmethod
+    def move(self, pairs: list[tuple[str, str]]) -> None:
+        """Rename each first path to its second, durably."""
+
+    @abstractmethod
+    def delete(self, paths: list[str]) -> None:
+        """Delete those of the files that exist."""
+
+    @abstractmethod
+    def clear(self, folder: str) -> None:
+        """Delete one of our work folders and all in it."""
+
+    @abstractmethod
+    def lock(self) -> AbstractContextManager[None]:
+        """Exclude other writers. On leaving, take away the lock and any folder that was made only to hold it."""
+
+    def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Make the files' names survive a power cut."""
+
+    def _busy(self, holder: str = "") -> DatasetError:
+        return DatasetError(f"{self.root}: another dsferry is writing here{holder}. Wait for it, or stop it.")
+
+
+def open_destination(location: str | os.PathLike[str]) -> Destination:
+    root = locate(location)
+    if redact(root) != root or root.lower().startswith(("http://", "https://")):
+        raise DatasetError(f"{redact(root)}: a destination cannot be an HTTP URL or hold credentials.")
+    if not is_url(root) and os.path.lexists(root) and not os.path.isdir(root):
+        raise DatasetError(f"{root}: the destination is a file. Name a new or empty folder.")
+    return RemoteDestination(root) if is_url(root) else LocalDestination(root)
+
+
+class LocalDestination(Destination):
+    def files(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        with suppress(FileNotFoundError), os.scandir(self.location(folder)) as entries:
+            for entry in entries:
+                path = f"{folder}/{entry.name}".lstrip("/")
+                if not entry.is_dir(follow_symlinks=False):
+                    yield path, entry.stat(follow_symlinks=False).st_size
+                elif entry.name != "lost+found":
+                    yield from self.files(path)
+
+    def _made_room_for(self, path: str) -> str:
+        os.makedirs(os.path.dirname(self.location(path)), exist_ok=True)
+        return self.location(path)
+
+    def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
+        temporary = self._made_room_for(f"{WORK_FOLDER}/tmp/{os.urandom(8).hex()}")
+        with open(temporary, "xb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, self._made_room_for(path))
+        if durable:
+            self.sync([path])
+
+    def put(self, file: Path, path: str) -> None:
+        with file.open("r+b") as opened:
+            os.fsync(opened.fileno())
+        os.replace(file, self._made_room_for(path))
+
+    def move(self, pairs: list[tuple[str, str]]) -> None:
+        for old, new in pairs:
+            os.replace(self.location(old), self._made_room_for(new))
+        self.sync(path for pair in pairs for path in pair)
+
+    def sync(self, paths: Iterable[str]) -> None:
+        if os.name != "posix":
+            return
+        for folder in {parent for path in paths for parent in Path(path).parents}:
+            descriptor = os.open(self.location(str(folder)), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot sync a folder
+                    raise
+            finally:
+                os.close(descriptor)
+
+    def delete(self, paths: list[str]) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                os.unlink(self.location(path))
+        for folder in sorted({parent for path in paths for parent in Path(path).parents[:-1]}, reverse=True):
+            with suppress(OSError):
+                os.rmdir(self.location(str(folder)))
+
+    def clear(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.location(folder))
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        import filelock
+
+        path = Path(self.location(LOCK))
+        made = [path.parent] + [folder for folder in path.parents[1:] if not folder.exists()]
+        if path.parent.is_symlink():
+            raise DatasetError(f"{path.parent}: is a link, which dsferry did not make. Remove it.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for folder in made[1:]:
+            LocalDestination(str(folder.parent)).sync([folder.name])
+        lock = filelock.FileLock(path, timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise self._busy() from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+            lock.release()
+            with suppress(OSError):
+                for folder in made:
+                    folder.rmdir()
+
+
+class RemoteDestination(Destination):
+    def files(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        def find(filesystem: Any, path: str) -> list[tuple[str, int]]:
+            found = filesystem.find(path, detail=True).items()
+            inside = [(name[len(path) :].lstrip("/"), info["size"]) for name, info in found if not name.endswith("/")]
+            return [(f"{folder}/{name}".lstrip("/"), size) for name, size in inside]
+
+        with suppress(MissingError):
+            yield from remote.call(self.location(folder).rstrip("/"), find)
+
+    def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
+        remote.call(self.location(path), lambda filesystem, key: _parent_made(filesystem, key).pipe_file(key, data))
+
+    def put(self, file: Path, path: str) -> None:
+        def upload(filesystem: Any, key: str) -> None:
+            # By default s3fs holds up to 500 MiB of a file in memory.
+            parts = {"chunksize": max(8 << 20, size // 9000), "max_concurrency": 8} if _is_s3(filesystem) else {}
+            _parent_made(filesystem, key).put_file(str(file), key, **parts)
+            if (stored := filesystem.info(key)["size"]) != size:
+                raise OSError(f"{stored} of {size} bytes arrived")
+
+        size = file.stat().st_size
+        remote.call(self.location(path), upload)
+        file.unlink()
+
+    def move(self, pairs: list[tuple[str, str]]) -> None:
+        def copy(pair: tuple[str, str]) -> None:
+            def run(filesystem: Any, key: str) -> None:
+                _parent_made(filesystem, key).cp_file(filesystem._strip_protocol(self.location(pair[0])), key)
+
+            remote.call(self.location(pair[1]), run)
+
+        remote.concurrently(copy, pairs)
+        self.delete([old for old, _ in pairs])
+
+    def delete(self, paths: list[str]) -> None:
+        def delete_one(path: str) -> None:
+            with suppress(MissingError):
+                remote.call(self.location(path), lambda filesystem, key: filesystem.rm_file(key))
+
+        remote.concurrently(delete_one, paths)
+
+    def clear(self, folder: str) -> None:
+        self.delete([path for path, _ in self.files(folder)])
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """A lease: an object that is created only if absent, and rewritten while its holder lives."""
+        holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": os.urandom(8).hex()}
+        stop = threading.Event()
+
+        def lease() -> bytes:
+            return json.dumps(holder | {"time": time.time()}).encode()
+
+        def renew() -> None:
+            while not stop.wait(LEASE_SECONDS / 6):
+                with suppress(StorageError):
+                    self.write(LOCK, lease())
+
+        self._drop_stale_lease()
+        try:
+            remote.call(
+                self.location(LOCK), lambda fs, key: _parent_made(fs, key).pipe_file(key, lease(), mode="create")
+            )
+        except FileExistsError:
+            if holder["token"] != self._lease().get("token"):  # a retried request meets its own first attempt
+                raise self._busy() from None
+        renewer = threading.Thread(target=renew, daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            renewer.join()
+            with suppress(StorageError):
+                self.delete([LOCK])
+
+    def _lease(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.read(LOCK) or b"{}"))
+        except (TypeError, ValueError):
+            return {"time": 0}
+
+    def _drop_stale_lease(self) -> None:
+        if lease := self._lease():
+            dead = lease.get("host") == socket.gethostname() and not _is_alive(lease["pid"])
+            if not dead and time.time() - lease.get("time", 0) < LEASE_SECONDS:
+                raise self._busy(
+                    f" (process {lease['pid']} on {lease['host']}; a dead one's lock lapses in {LEASE_SECONDS} s)"
+                )
+            self.delete([LOCK])
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        if os.name == "posix":
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
+
+
+def _is_s3(filesystem: Any) -> bool:
+    return "s3" in filesystem.protocol
+
+
+def _parent_made(filesystem: Any, key: str) -> Any:
+    # On object stores there are no folders to make, and trying would create a mistyped bucket.
+    if not filesystem.async_impl:
+        filesystem.makedirs(key.rpartition("/")[0], exist_ok=True)
+    return filesystem

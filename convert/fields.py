@@ -1,0 +1,131 @@
+"""Describing values as fields, and finding the one field that covers two."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from readers import limits
+from readers.errors import DatasetError
+from readers.images import MODES
+from readers.schema import DTYPES, Field, Values
+
+
+class MismatchError(ValueError):
+    """Two values cannot be in one field."""
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    if dtype.name not in DTYPES:
+        raise MismatchError(f"its type, {dtype}, is not a number, a bool, text or bytes")
+    return dtype.name
+
+
+def common_mode(kind: str, first: str | None, second: str) -> str:
+    """The mode in which files of both modes can be read without clipping."""
+    pair = {first or second, second}
+    if len(pair) == 1:
+        return second
+    # A mask's values are ids, which keep their meaning in a wider integer. A picture's brightness would not.
+    for widest in ({"P", "I;16"}, {"P", "I"}, {"I;16", "I"}) if kind == "mask" else ({"L", "RGB"}, {"I;16", "I"}):
+        if pair == widest:
+            return "RGB" if "RGB" in pair else "I" if "I" in pair else "I;16"
+    remedy = (
+        "Save the masks in one mode"
+        if kind == "mask"
+        else "Choose one with --mode: RGB scales all to 8 bits, F keeps values"
+    )
+    raise MismatchError(f"it has mode {second} and others have mode {first}. {remedy}")
+
+
+def in_mode(field: Field, mode: str) -> Field:
+    dtype, channels = MODES[mode]
+    return replace(field, mode=mode, dtype=dtype, shape=(*field.shape[:2], *channels))
+
+
+def widen(first: Field, second: Field) -> Field:
+    """The tightest field that describes the values of both."""
+    if first == second:
+        return first
+    if first.encoding and second.encoding and first.kind == second.kind:
+        mode = common_mode(first.kind, first.mode, str(second.mode)) if second.mode else None
+        first, second = (in_mode(first, mode), in_mode(second, mode)) if mode else (first, second)
+        first = replace(first, encoding=first.encoding if first.encoding == second.encoding else "mixed")
+    elif first.encoding or second.encoding:
+        first = replace(first, encoding=None, mode=None, exif=True)
+    numeric = first.dtype is not None and second.dtype is not None
+    kind = first.kind if first.kind == second.kind else "array"
+    if len(first.shape) != len(second.shape) or not (numeric or first.kind == second.kind):
+        raise MismatchError(f"it is {second.describe()} here and {first.describe()} elsewhere")
+    return replace(
+        first,
+        kind=kind,
+        dtype=np.result_type(first.dtype, second.dtype).name if numeric else None,
+        shape=tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)),
+        classes=first.classes if first.classes == second.classes else None,
+    )
+
+
+def widen_all(first: tuple[Field, ...], second: tuple[Field, ...], where: str) -> tuple[Field, ...]:
+    """`widen` by name, where no fields at all stands for no samples."""
+    if not first or not second:
+        return first or second
+    others = {field.name: field for field in second}
+    if set(others) != {field.name for field in first}:
+        names = [field.name for field in first]
+        raise DatasetError(f"{where}: has the fields {list(others)}, but others have {names}. All must have the same.")
+    widened = []
+    for field in first:
+        try:
+            widened.append(widen(field, others[field.name]))
+        except MismatchError as error:
+            raise DatasetError(f"{where}: field {field.name!r} does not match the rest: {error}.") from None
+    return tuple(widened)
+
+
+def stored_alike(first: Field, second: Field) -> bool:
+    """Whether shards written for one field are right for the other."""
+    return all(
+        getattr(first, name) == getattr(second, name) for name in ("kind", "is_blob", "stored_dtype", "stored_shape")
+    )
+
+
+def as_stored(values: Values, field: Field) -> Values:
+    """`values` as writers take them: bytes, or C-ordered little-endian arrays of the field's dtype."""
+    if field.is_blob:
+        return values
+    if field.varying_axes:
+        return [_cast(np.asarray(value), field) for value in values]
+    if isinstance(values, list):
+        return np.stack([_cast(np.asarray(value), field) for value in values])
+    return _cast(values, field)
+
+
+def _cast(array: Any, field: Field) -> Any:
+    cast = np.asarray(array, field.stored_dtype, order="C")
+    if (
+        array.dtype.kind in "iu"
+        and cast.dtype.kind in "fc"
+        and not np.array_equal(cast.real.astype(array.dtype), array)
+    ):
+        raise DatasetError(f"field {field.name!r} mixes floats with integers too large for them. Give it one type.")
+    if field.dtype == "float128":
+        # Six of its sixteen bytes are padding, which would otherwise make digests differ between runs.
+        cast = cast.copy()
+        cast.reshape(-1).view(np.uint8).reshape(-1, 16)[:, 10:] = 0
+    return cast
+
+
+def check_limits(fields: tuple[Field, ...], where: str) -> None:
+    if len(fields) > limits.FIELDS:
+        raise DatasetError(
+            f"{where}: {len(fields):,} fields are over the limit of {limits.FIELDS}. Pick some with --field."
+        )
+    for field in fields:
+        if field.unit_bytes > limits.VALUE_BYTES or len(field.shape) > limits.DIMENSIONS:
+            raise DatasetError(
+                f"{where}: one value of field {field.name!r} ({field.describe()}) is over the limit of 1 GiB and "
+                f"{limits.DIMENSIONS} dimensions. If it is a stack of samples, say so with --sample-axis."
+            )
+        if not field.name or field.name.encode(errors="replace").decode() != field.name:
+            raise DatasetError(f"{where}: {field.name!r} cannot be a field's name. Rename it with --field.")

@@ -1,0 +1,128 @@
+"""What `convert` and `verify` return, and how they tell of their progress."""
+
+import warnings
+from dataclasses import dataclass, field
+
+from readers.manifest import Manifest
+from readers.schema import Field
+
+PROBLEM_KINDS = ("different", "missing", "extra", "unreadable")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A bad sample that was left out. `index` is its position in the source's split."""
+
+    split: str
+    index: int
+    key: str | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class SplitSummary:
+    """One split of a converted dataset. `size` is in bytes on disk."""
+
+    count: int
+    fields: tuple[Field, ...]
+    shards: int
+    size: int
+    fingerprint: str
+
+
+def summarise(manifest: Manifest) -> dict[str, SplitSummary]:
+    return {
+        split.name: SplitSummary(
+            split.count,
+            split.fields,
+            len(split.shards),
+            sum(file.size for shard in split.shards for file in shard.files),
+            split.fingerprint,
+        )
+        for split in manifest.splits
+    }
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    """The outcome of a conversion.
+
+    `up_to_date` means that the destination already held this conversion. `dropped` counts the samples for which the
+    `map` function returned None, and `resumed_shards` the shards that were kept from an interrupted run.
+    """
+
+    destination: str
+    format: str
+    source_kind: str
+    splits: dict[str, SplitSummary]
+    skipped: list[Skipped]
+    dropped: int
+    notes: list[str]
+    warnings: list[str]
+    resumed_shards: int
+    up_to_date: bool
+    verified: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One finding of `verify`: `kind` is different, missing, extra or unreadable.
+
+    It concerns a file, `count` samples from `index` on, or both. A missing sample's index is its place in the source.
+    """
+
+    kind: str
+    detail: str
+    file: str | None = None
+    split: str | None = None
+    index: int | None = None
+    count: int = 1
+    key: str | None = None
+    field: str | None = None
+
+
+@dataclass
+class VerifyReport:
+    """The outcome of `verify`, true if nothing is wrong. `counts` covers every problem; `problems` lists the first."""
+
+    dataset: str
+    compared: bool = False
+    files: int = 0
+    samples: int = 0
+    skipped: int = 0
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PROBLEM_KINDS, 0))
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no problem was found."""
+        return not any(self.counts.values())
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+_MOST_LISTED = 1000
+
+
+def record(report: VerifyReport, problem: Problem) -> None:
+    report.counts[problem.kind] += 1
+    if report.counts[problem.kind] <= _MOST_LISTED:
+        report.problems.append(problem)
+
+
+class Observer:
+    """Hears of a job as it runs. This one passes warnings on to Python's; the command line's prints."""
+
+    def note(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+    def begin(self, stage: str, total: int, unit: str = "samples") -> None:
+        pass
+
+    def advance(self, amount: int) -> None:
+        """May be called from any thread."""

@@ -1,0 +1,80 @@
+"""--split: carving new splits out of train, stratified by label or keeping groups whole."""
+
+import re
+
+import numpy as np
+import xxhash
+
+from convert.options import Options
+from convert.sources.labels import read_all
+from convert.sources.model import Bad, Split
+from readers.errors import DatasetError
+from readers.loading.hashing import key_of, mix
+from readers.schema import Array, label_field
+from readers.text import counted, listed
+
+_SEED = key_of(0, -2)
+
+
+def carve(splits: dict[str, Split], options: Options, notes: list[str]) -> dict[str, Split]:
+    parent = next((name for name in splits if name in ("train", "training") or len(splits) == 1), None)
+    if parent is None:
+        raise DatasetError(f"--split carves from train, but the splits are {listed(list(splits))}.")
+    if taken := [name for name in options.fractions if name in splits]:
+        raise DatasetError(f"--split: the source already has {listed(taken)}. Choose another name.")
+    split, fractions = splits[parent], list(options.fractions.values())
+    if options.group_by:
+        groups = _groups(split, options.group_by)
+        homes, how = _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
+    else:
+        field = label_field(split.fields)
+        column = field and split.column(field.name)
+        classes = (
+            [-1 if isinstance(value, Bad) else value for value in read_all(column)] if column else [0] * len(split)
+        )
+        homes, how = _by_class(np.array(classes), fractions), "stratified by label" if column else "at random"
+    carved = {}
+    for home, name in enumerate([*options.fractions, parent]):
+        if not np.any(homes == home):
+            unit = "groups" if options.group_by else "samples"
+            raise DatasetError(f"--split: there are too few {unit} to leave any for {name!r}. Change the fractions.")
+        carved[name] = split.take(np.flatnonzero(homes == home))
+    notes.append(f"carved {listed(list(options.fractions))} out of {parent!r}, {how}")
+    return {parent: carved[parent]} | carved | {name: other for name, other in splits.items() if name != parent}
+
+
+def _by_class(classes: Array, fractions: list[float]) -> Array:
+    """Each sample's split, numbered as `fractions` are, with the rest last."""
+    order = np.lexsort((mix(_SEED, np.arange(len(classes))), classes))
+    homes, left = np.full(len(classes), len(fractions)), 1.0
+    for home, fraction in enumerate(fractions):
+        # Taking evenly along the samples sorted by class gives every class its share to within one.
+        chosen = np.diff(np.floor(np.arange(len(order) + 1) * (fraction / left) + 0.5)) > 0
+        homes[order[chosen]], order, left = home, order[~chosen], left - fraction
+    return homes
+
+
+def _by_group(groups: Array, fractions: list[float]) -> Array:
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    homes, ends, first = np.full(len(sizes), len(fractions)), sizes.cumsum(), 0
+    for home, target in enumerate(np.cumsum(fractions) * len(groups)):
+        nearest = int(np.abs(ends - target).argmin()) + 1
+        end = max(first, min(max(nearest, first + 1), len(sizes) - len(fractions) + home))
+        homes[first:end], first = home, end
+    return homes[members]
+
+
+def _groups(split: Split, pattern: str) -> Array:
+    """A hash of each sample's group, which also puts the groups in a seeded order."""
+    if (column := split.column(pattern)) is not None:
+        names = [str(value) for value in read_all(column)]
+    elif (column := split.column("key")) is None:
+        fields = listed([field.name for field in split.fields], 20)
+        raise DatasetError(f"--group-by: this source has no keys to search. Name one of its fields instead: {fields}.")
+    else:
+        names, search = [], re.compile(pattern).search
+        for key in map(str, read_all(column)):
+            if (match := search(key)) is None:
+                raise DatasetError(f"--group-by {pattern!r} does not match the key {key!r}.")
+            names.append(match[1 if match.re.groups else 0] or "")
+    return np.array([xxhash.xxh3_64_intdigest(name.encode(errors="replace"), _SEED) for name in names], np.uint64)
