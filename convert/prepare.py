@@ -8,7 +8,7 @@ import numpy as np
 
 from convert import pictures, samples
 from convert.fields import MismatchError, as_stored, in_mode, widen_all
-from convert.image_headers import read_header
+from convert.image_headers import natural_mode, read_header
 from convert.options import Options
 from convert.pictures import ImageFile
 from convert.reports import Skipped
@@ -116,7 +116,9 @@ class _Batch:
             opened[row] = ImageFile(files[row], header, mode, exif)
             if losses := header.losses_in(mode):
                 add_losses(self._out.losses, dict.fromkeys(losses, (1, self._name(row))))
-            if self._options.check_images:
+            # Whether deep values fit another mode shows only on decoding.
+            narrowed = header.mode.startswith(("I", "F")) and mode != natural_mode(header.mode, item.kind)
+            if self._options.check_images or narrowed:
                 try:
                     opened[row].pixels()
                 except ImageError as error:
@@ -135,8 +137,20 @@ class _Batch:
         if kept is not None:
             out.values = {name: pick(values, kept) for name, values in out.values.items()}
         if kept is None or len(kept):
-            out.fields = tuple(self._close_images(item) if item.encoding else item for item in self._fields)
+            out.fields = tuple(
+                self._close_images(item) if item.encoding else self._covering(item) for item in self._fields
+            )
         return kept
+
+    def _covering(self, item: Field) -> Field:
+        """Some sources know only their first values' shape and type, so a list of arrays is held against those."""
+        values = self._out.values[item.name]
+        if item.is_blob or item.kind == "label" or not isinstance(values, list):
+            return item
+        forms = {(value.dtype, value.shape): row for row, value in enumerate(values) if isinstance(value, np.ndarray)}
+        for (dtype, shape), row in forms.items():
+            item = widen_all((item,), (replace(item, dtype=dtype.name, shape=shape),), self._name(row))[0]
+        return item
 
     def _close_images(self, item: Field) -> Field:
         files = self._out.values[item.name]
@@ -209,6 +223,8 @@ class _Batch:
                 item = Field(name, item.kind, value.dtype.name, value.shape)
             elif item.kind == "text":
                 value = value.encode()
+            elif isinstance(value, np.ndarray) and item.kind == "array":
+                item = replace(item, dtype=value.dtype.name, shape=value.shape)
             if _size(value) > limits.VALUE_BYTES:
                 raise ImageError(f"field {name!r} is over the limit of 1 GiB for one value")
             fields.append(item)
@@ -251,7 +267,13 @@ def _as_read(item: Field, value: Any) -> Any:
     """A value as a Dataset would give it."""
     if isinstance(value, ImageFile):
         return value.pixels()
-    return value if item.is_blob else int(value) if item.kind == "label" else np.array(value, item.dtype)[()]
+    return (
+        value
+        if item.is_blob
+        else int(value)
+        if item.kind == "label"
+        else np.array(value, np.result_type(item.dtype, value))[()]
+    )
 
 
 def _size(value: Any) -> int:

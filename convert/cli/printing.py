@@ -4,14 +4,15 @@ import dataclasses
 import json as json_module
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import click
 
 from convert.reports import ConvertReport, Observer, Problem, VerifyReport
+from convert.snippets import with_readers
 from readers.errors import DatasetError
-from readers.schema import Field, label_field
+from readers.schema import Field
 from readers.storage.urls import redact
 from readers.text import counted, format_size, listed, printable
 
@@ -105,14 +106,9 @@ def fields(by_split: dict[str, Sequence[Field]]) -> None:
     table([[name, description + where[name, description]] for name, description in homes])
 
 
-def read_with_us(path: str, split: str, items: Iterable[Field]) -> list[str]:
-    items = list(items)
-    example = next((item for item in items if item.kind == "image"), None) or label_field(items) or items[0]
-    return [
-        "import readers",
-        f"data = readers.open({path!r}, {split!r})",
-        f"batch = data.read([0])[{example.name!r}]  # or readers.Loader(data, batch_size=256, shuffle=True)",
-    ]
+def code(text: str) -> None:
+    for line in text.split("\n"):
+        say(f"  {line}")
 
 
 def conversion(report: ConvertReport) -> None:
@@ -142,8 +138,7 @@ def conversion(report: ConvertReport) -> None:
         table([[item.split, item.key or f"sample {item.index}", item.reason] for item in report.skipped[:_MOST_SHOWN]])
     say("Read it:")
     name, first = next(iter(report.splits.items()))
-    for line in read_with_us(report.destination, name, first.fields):
-        say(f"  {line}")
+    code(with_readers(report.destination, name, first.fields))
 
 
 def _place(problem: Problem) -> str:

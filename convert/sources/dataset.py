@@ -55,7 +55,7 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
         split.name: Split.of((field, _Stored(root, split, field.name, stored.checksum)) for field in split.fields)
         for split in stored.splits
     }
-    return Source(splits, attributes=stored.attributes)
+    return Source(splits, attributes=stored.attributes, dataset_root=root)
 
 
 def _extracted(tree: Tree, folder: str) -> str:

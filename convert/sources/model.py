@@ -186,6 +186,7 @@ class Source:
     """`why` says what made it this `kind`. `notes` say what was decided or ignored; `warnings` what may be wrong.
 
     `used` are the side files that it read, such as label tables. `linked` are files outside its tree that it depends on.
+    `dataset_root` is set where the source is a converted dataset.
     """
 
     splits: dict[str, Split]
@@ -194,6 +195,7 @@ class Source:
     attributes: dict[str, Any] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
     linked: set[str] = field(default_factory=set)
+    dataset_root: str | None = None
     kind: str = ""
     why: str = ""
 

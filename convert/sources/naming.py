@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_a-zA-Z]+")
+_RUN_TOGETHER = re.compile(r"(?i)^([xy](?=(train|test|val)$)|(train|test|val)(?=([xy]|set|data|labels)$))")
 SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
 IMAGES = frozenset(
     {"image", "images", "img", "imgs", "jpegimages", "photo", "photos", "picture", "pictures", "jpg", "png"}
@@ -23,7 +24,7 @@ FILLERS = IMAGES | {"set", "data", "dataset", "split"}
 
 def words(name: str) -> list[str]:
     """`trainLabels_2` is train, labels, 2."""
-    return [word.lower() for word in _WORD.findall(name)]
+    return [word.lower() for word in _WORD.findall(_RUN_TOGETHER.sub(r"\1_", name))]
 
 
 def split_in(name: str) -> str | None:

@@ -20,7 +20,7 @@ from readers.storage.urls import is_url, locate, redact
 
 # A path, glob or URL; a list of them; a Python dataset or iterable; or a dict of any of those by split.
 SourceSpec = Any
-_NAMED = re.compile(r"([^=/\\:]+)=(.+)", re.DOTALL)
+NAMED_SPLIT = re.compile(r"([^=/\\:]+)=(.+)", re.DOTALL)
 
 
 def _parts(src: SourceSpec) -> dict[str | None, Any]:
@@ -34,7 +34,7 @@ def _parts(src: SourceSpec) -> dict[str | None, Any]:
         return {None: src}
     parts: dict[str | None, Any] = {}
     for pattern in patterns:
-        match = None if os.path.lexists(pattern) else _NAMED.fullmatch(pattern)
+        match = None if os.path.lexists(pattern) else NAMED_SPLIT.fullmatch(pattern)
         parts.setdefault(match[1] if match else None, []).append(match[2] if match else pattern)
     if None in parts and len(parts) > 1:
         raise DatasetError(f"{redact(parts[None][0])}: needs a split, as the other sources have. Write SPLIT=PATH.")
@@ -50,18 +50,12 @@ def _named_locations(src: SourceSpec) -> list[str]:
     return [location for part in _parts(src).values() if _patterns(part) for location in expand(part)]
 
 
-def check_exists(src: SourceSpec) -> None:
-    """Raise if a local path is missing, without reading or listing anything."""
-    for part in _parts(src).values():
-        expand([pattern for pattern in _patterns(part) or () if not is_url(pattern)])
-
-
-def refuse_overlap(src: SourceSpec, destination: str, scratch: str | None) -> None:
+def refuse_overlap(src: SourceSpec, destination: str | None, scratch: str | None) -> None:
     def real(location: str) -> str:
         return (location if is_url(location) else os.path.realpath(location)).rstrip("/") + "/"
 
     for location in _named_locations(src):
-        if real(destination).startswith(real(location)) or real(location).startswith(real(destination)):
+        if destination and os.path.commonprefix(ends := [real(destination), real(location)]) in ends:
             raise DatasetError(
                 f"{destination}: the destination overlaps the source {redact(location)}. Name a folder outside it."
             )

@@ -91,14 +91,16 @@ class Cache:
                     return False
                 partial.touch()
         partial.touch()
-        needed = entry.size - partial.stat().st_size + _SPARE_BYTES
-        free = shutil.disk_usage(self.folder).free
-        if free < needed:
-            raise StorageError(
-                f"{self._top}: {format_size(free)} is free, too little for {entry.path} ({format_size(entry.size)}). "
-                "Free some space, choose another folder, or open the dataset with cache_limit=."
-            )
+        self.expect_room(entry.size - partial.stat().st_size, entry.path)
         return True
+
+    def expect_room(self, size: int, what: str) -> None:
+        free = shutil.disk_usage(self.folder).free
+        if size > 0 and free < size + _SPARE_BYTES:
+            raise StorageError(
+                f"{self._top}: {format_size(free)} is free, too little for {what} ({format_size(size)}). "
+                "Free some space, choose another folder, or open the dataset with cache= and cache_limit=."
+            )
 
     def _make_room(self, allowed: int) -> bool:
         """Evict idle datasets, the longest unused first, until the cache holds at most `allowed` bytes."""

@@ -1,0 +1,133 @@
+"""The reports of inspect, batch and tune, as text."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from convert.cli.printing import code, fields, say, table
+from readers.text import counted, format_size, listed
+
+if TYPE_CHECKING:
+    from convert.batch import Outcome
+    from convert.inspection import Inspection
+    from convert.inspection.statistics import Statistics
+    from convert.tuning import Tuning
+
+_MOST_CLASSES = 12
+
+
+def inspection(report: "Inspection") -> None:
+    say(f"{report.path}: " + (f"a {report.format} dataset" if report.format else f"{report.kind} ({report.why})"))
+    for note in report.notes:
+        say(f"  {note}")
+    for warning in report.warnings:
+        say(f"warning: {warning}", err=True)
+    say("Splits:")
+    table(
+        [
+            [name, counted(split.count, "sample"), "about " * (not report.format) + format_size(split.size)]
+            + ([counted(split.shards, "shard"), split.fingerprint or ""] if split.shards else [])
+            for name, split in report.splits.items()
+        ]
+    )
+    say("Fields:" if report.format else "Fields, judged from a few samples:")
+    fields({name: split.fields for name, split in report.splits.items()})
+    _balance(report)
+    if report.attributes:
+        say(f"Attributes: {listed(list(report.attributes), 10)}")
+    if report.stats:
+        _statistics(report.stats)
+    for library, text in report.snippets.items():
+        say(f"Read it with {library}:")
+        code(text)
+    if report.preview:
+        say(f"Drew {report.preview}.")
+
+
+def _balance(report: "Inspection") -> None:
+    counts = {name: split.class_counts for name, split in report.splits.items() if split.class_counts}
+    classes = list(dict.fromkeys(name for found in counts.values() for name in found))
+    if not classes:
+        return
+    totals = {name: sum(found.get(name, 0) for found in counts.values()) for name in classes}
+    if len(classes) > _MOST_CLASSES:
+        ranked = sorted(classes, key=lambda name: -totals[name])
+        classes = ranked[: _MOST_CLASSES // 2] + ranked[-_MOST_CLASSES // 2 :]
+    say("Classes:" if len(classes) == len(totals) else f"The largest and smallest of {len(totals):,} classes:")
+    table([["", *counts], *([name, *(f"{found.get(name, 0):,}" for found in counts.values())] for name in classes)])
+    for name, split in report.splits.items():
+        if split.unlabelled:
+            say(
+                f"  {counted(split.unlabelled, 'sample')} of {name!r} would be bad for want of a label or an image; --stats lists some"
+            )
+
+
+def _statistics(stats: "Statistics") -> None:
+    def numbers(values: Sequence[float], scale: float = 1) -> str:
+        return "[" + ", ".join(f"{value / scale:.{6 if scale == 1 else 4}g}" for value in values) + "]"
+
+    for name, split in stats.splits.items():
+        say(f"Statistics of {split.field!r} in {name!r}:")
+        if split.mean and split.std:
+            say(f"  mean {numbers(split.mean)}, std {numbers(split.std)}")
+            if split.dtype == "uint8":
+                say(f"  Normalize({numbers(split.mean, 255)}, {numbers(split.std, 255)})")
+        if split.not_finite:
+            say(f"  {counted(split.not_finite, 'value')} NaN or infinite, and left out of those")
+        if split.distinct_sizes > 1:
+            common = ", ".join(f"{size} ({count:,})" for size, count in split.common_sizes.items())
+            say(f"  {split.distinct_sizes:,} sizes, from {split.smallest} to {split.largest}; most often {common}")
+        elif split.smallest:
+            say(f"  all are {split.smallest}")
+        say(f"  {counted(split.duplicates, 'exact duplicate')}{_pairs(split.duplicate_examples)}")
+        if split.bad:
+            say(f"  {counted(split.bad, 'bad sample')}, such as:")
+            table([[item.key or f"sample {item.index}", item.reason] for item in split.bad_examples], indent="    ")
+    for overlap in stats.shared:
+        first, second = overlap.splits
+        say(
+            f"{'LEAK: ' * bool(overlap.count)}{counted(overlap.count, 'sample')} of {second!r} also in {first!r}{_pairs(overlap.examples)}"
+        )
+
+
+def _pairs(examples: Sequence[Sequence[str]]) -> str:
+    return ", such as " + "; ".join(" = ".join(map(repr, pair)) for pair in examples[:2]) if examples else ""
+
+
+def batch(outcomes: Sequence["Outcome"]) -> None:
+    def number(value: int | None) -> str:
+        return "" if value is None else f"{value:,}"
+
+    rows = [
+        [item.name, item.status, number(item.samples), number(item.skipped), f"{item.seconds:.1f}"] for item in outcomes
+    ]
+    table([["job", "status", "samples", "skipped", "seconds"], *rows], indent="")
+    for outcome in outcomes:
+        if outcome.error:
+            say(f"error: {outcome.name}: {outcome.error}", err=True)
+
+
+def tuning(report: "Tuning") -> None:
+    how = (
+        "past the page cache"
+        if report.bypassed_cache
+        else "through the page cache, which this file system cannot bypass"
+    )
+    say(f"Random reads of {format_size(report.block_bytes)} from {report.split!r}, {how}:")
+    head = ["depth"] + [f"{name} {unit}" for name in report.curves for unit in ("reads/s", "MiB/s", "ms")]
+    rows = [
+        [str(points[0].depth)]
+        + [
+            text
+            for p in points
+            for text in (f"{p.iops:,.0f}", f"{p.bytes_per_second / 2**20:,.0f}", f"{p.latency_ms:.2f}")
+        ]
+        for points in zip(*report.curves.values(), strict=True)
+    ]
+    table([head, *rows])
+    cores = counted(report.physical_cores, "physical core")
+    say(f"The knee is at depth {report.knee}. With {cores}, that suggests {counted(report.workers, 'worker')}.")
+    say("Shuffled samples a second, with checks on and no transform:")
+    table([[f"{trial.samples_per_second:,.0f}", trial.name] for trial in report.trials])
+    say(f"The limit is {report.limit}: {report.verdict}")
+    say("The fastest:")
+    code(report.code)

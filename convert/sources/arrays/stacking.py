@@ -1,0 +1,114 @@
+"""Whether a unit is a stack of samples or one sample, and which of its arrays are per-sample."""
+
+import re
+from collections import defaultdict
+
+from convert.options import Options
+from convert.sources import naming
+from convert.sources.arrays.stored import Stored
+from convert.sources.arrays.units import Unit
+from readers.errors import DatasetError
+from readers.text import listed
+
+_PART_WORDS = {"part", "shard", "chunk", "batch", "block"}
+_STATISTICS = {"mean", "std", "var", "min", "max", "counts", "weights", "affine", "spacing"}
+
+
+def _has_mask(unit: Unit, rank: int) -> bool:
+    """Whether it has a picture, and beside it a mask of the same size with `rank` dimensions."""
+    masks = [
+        a.shape for name, a in unit.arrays.items() if naming.is_mask(name) and len(a.shape) == rank and min(a.shape) > 1
+    ]
+    others = [array.shape for name, array in unit.arrays.items() if not naming.is_mask(name)]
+    return any(mask in (shape, shape[:-1], shape[1:]) for mask in masks for shape in others)
+
+
+def _main(unit: Unit) -> tuple[str, Stored]:
+    return max(unit.arrays.items(), key=lambda item: (not naming.is_mask(item[0]), item[1].size))
+
+
+def choose_axis(units: list[Unit], several: bool, options: Options, notes: list[str]) -> int | None:
+    """The sample axis, or None if each unit is one sample. `several` means that some split has several units."""
+    if options.sample_axis is not None:
+        return None if options.sample_axis == "none" else int(options.sample_axis)
+    unit = units[0]
+    name, main = _main(unit)
+    rank, shapes = len(main.shape), {_main(other)[1].shape for other in units}
+    plural = any(word.endswith("s") for word in naming.words(name))
+    # A label for each row shows that the rows are samples.
+    beside = [(n, a.shape) for n, a in unit.arrays.items() if a is not main and _STATISTICS.isdisjoint(naming.words(n))]
+    if rank and any(shape in ((main.shape[0],), (main.shape[0], 1)) for _, shape in beside) and not _has_mask(unit, 2):
+        return 0
+    if _has_mask(unit, 2) and not plural and (several or naming.is_image(name)):
+        return None
+    if not several:
+        return 0 if rank else None
+    is_picture = (rank == 3 and main.shape[2] in (1, 3, 4)) or (rank == 2 and naming.is_image(name))
+    one_label = any(naming.is_label(n) and shape in ((), (1,)) for n, shape in beside) or any(
+        map(naming.is_label, unit.attributes)
+    )
+    if not rank or (is_picture and not plural) or one_label:
+        return None
+    in_parts = not _PART_WORDS.isdisjoint(naming.words(unit.key))
+    same_rest = len({shape[1:] for shape in shapes}) == 1
+    if in_parts or (
+        same_rest and (plural or (rank == 4 and not _has_mask(unit, 3)) or (rank == 1 and len(unit.arrays) > 1))
+    ):
+        return 0
+    if _has_mask(unit, 3) or not same_rest or len({other.folder for other in units}) > 1:
+        if rank > 2:
+            notes.append("took each volume for one sample; --sample-axis 0 would cut them into slices")
+        return None
+    raise DatasetError(
+        f"{main.file}: {main.describe()} could be one sample or a stack of {main.shape[0]}. "
+        "Pass --sample-axis none for one sample each, or --sample-axis 0 for stacks."
+    )
+
+
+def axis_in(array: Stored, axis: int | None, main: Stored) -> int | None:
+    """`axis` counts in the main array. A label beside it may have fewer dimensions, or lie as one row."""
+    if axis is None:
+        return None
+    if not -len(main.shape) <= axis < len(main.shape):
+        raise DatasetError(f"{main.file}: --sample-axis {axis} is beyond {main.describe()}.")
+    axis %= len(main.shape)
+    length = main.shape[axis]
+    if array.shape[axis : axis + 1] == (length,):
+        return axis
+    fitting = [at for at, size in enumerate(array.shape) if size == length]
+    is_vector = sum(size != 1 for size in array.shape) == 1
+    return fitting[-1] if fitting and (is_vector or (axis and len(fitting) == 1)) else None
+
+
+def per_sample(unit: Unit, axis: int | None, picked: bool) -> dict[str, tuple[Stored, int | None]]:
+    """The unit's fields, each with its own sample axis. Raises where it is not clear which arrays they are."""
+    if axis is None:
+        return {name: (array, None) for name, array in unit.arrays.items()}
+    main = _main(unit)[1]
+    axes = {name: axis_in(array, axis, main) for name, array in unit.arrays.items()}
+    fields = {name: (unit.arrays[name], at) for name, at in axes.items() if at is not None}
+    length, size = main.shape[axis], sum(array.size for array, _ in fields.values())
+    for name, array in unit.arrays.items():
+        summary = not _STATISTICS.isdisjoint(naming.words(name))
+        if name in fields or (not picked and (summary or (not array.shape and not array.problem))):
+            continue
+        array.expect_readable()
+        meant = (
+            naming.is_mask(name)
+            or naming.is_data(name)
+            or (length > 10 and abs(array.shape[0] - length) <= length / 10)
+        )
+        if picked or meant or 10 * array.size > size:
+            raise _ambiguous(unit, main)
+    return fields
+
+
+def _ambiguous(unit: Unit, main: Stored) -> DatasetError:
+    by_length = defaultdict(list)
+    for name, array in unit.arrays.items():
+        by_length[array.shape[:1]].append(name)
+    flags = " ".join(f"--field {re.sub(r'[^A-Za-z0-9_]+', '_', name)}={name}" for name in by_length[main.shape[:1]][:3])
+    described = listed([array.describe() for array in unit.arrays.values()], 12).replace("'", "")
+    return DatasetError(
+        f"{main.file}: its arrays differ in length: {described}. Pick those that belong together, as in {flags}."
+    )

@@ -1,0 +1,223 @@
+"""What the folders above each image mean: a split, a class, images or masks, or nothing at all."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from convert.options import Options
+from convert.sources import naming
+from convert.sources.census import Census
+from convert.sources.images.files import Pictures
+from convert.sources.model import Bad, Source
+from convert.sources.tree import Tree, join
+from readers.errors import DatasetError
+from readers.schema import Indices
+from readers.text import counted, listed
+
+_ROLES = "|".join(sorted(naming.IMAGES | naming.MASKS, key=len, reverse=True))
+ROLE_AFFIX = re.compile(rf"^({_ROLES})[\W_]*|[\W_]*({_ROLES})$", re.IGNORECASE)
+_ILLUSTRATIONS = {
+    "preview",
+    "cover",
+    "logo",
+    "teaser",
+    "banner",
+    "overview",
+    "montage",
+    "thumbnail",
+    "folder",
+    "readme",
+}
+_UNLABELLED = {"unknown", "unlabeled", "unlabelled", "nolabel"}
+NO_CLASS = Bad("it lies beside the class folders, in none of them")
+NO_SPLIT = Bad("it lies outside the folders of the splits")
+Parts = list[str]
+
+
+@dataclass
+class Layout:
+    """`folder_classes` and `folder_splits` go by the numbers of `pictures.folders`.
+
+    `masks` maps each folder of masks to the folder of its images. `strays` are the images in no split or no class.
+    """
+
+    pictures: Pictures
+    splits: dict[str, Indices]
+    has_split_folders: bool
+    classes: list[str]
+    folder_classes: list[str | None]
+    folder_splits: list[str]
+    strays: dict[int, Bad]
+    masks: dict[str, str]
+    mask_files: list[str]
+
+    def has_classes(self, rows: Indices) -> bool:
+        return any(self.folder_classes[folder] for folder in np.unique(self.pictures.folder_ids[rows]).tolist())
+
+    def split_of(self, path: str) -> str:
+        """The split whose images are nearest to `path`."""
+        near = (
+            s for s, f in zip(self.folder_splits, self.pictures.folders, strict=True) if f == path.rpartition("/")[0]
+        )
+        return next(near, next(iter(self.splits)))
+
+
+def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout:
+    images = _without_illustrations(census.images, source)
+    masks = _mask_folders(images)
+    mask_files = [join(folder, name) for folder in sorted(masks) for name in images[folder]]
+    images = {folder: names for folder, names in images.items() if folder not in masks}
+    # An empty folder may be a class that has no samples here; one that holds only other files is not.
+    occupied = {above for folder, names in tree.folders.items() if names for above in _with_parents(folder)}
+    empty = [folder for folder in tree.folders if folder not in occupied]
+    parts = {folder: folder.split("/") if folder else [] for folder in [*images, *empty]}
+    parts = _below_common_folder(parts, images)
+    by_path = bool(options.label_regex and "/" in options.label_regex)
+    splits = _split_folders(tree, parts, images, by_path)
+    homes = splits or dict.fromkeys(parts, "train")
+
+    classes: dict[str, str | None] = {}
+    for split in set(homes.values()):
+        classes |= _class_folders({f: parts[f] for f in parts if homes.get(f) == split}, images, split)
+    if masks and not any(classes.get(folder) for folder in images):
+        classes = dict.fromkeys(classes)
+    names = sorted({name for name in classes.values() if name})
+    if unused := sorted(set(names) - {classes[folder] for folder in images if folder in classes}):
+        names = names if len(unused) < len(names) else []
+        source.warnings.append(f"the folders {listed(unused)} are empty" + "; they are kept as classes" * bool(names))
+
+    first = naming.in_split_order({homes[folder] for folder in images if folder in homes})[0]
+    # torchvision's order: by class, then by the folder's whole path, then by file name.
+    folders = sorted(images, key=lambda folder: (classes.get(folder) or "", folder))
+    folder_splits = [homes.get(folder, first) for folder in folders]
+    labelled = {homes[folder] for folder in folders if classes.get(folder)}
+    counts = [len(images[folder]) for folder in folders]
+    ids = np.repeat(np.arange(len(folders), dtype=np.int32), counts)
+    strays: dict[int, Bad] = {}
+    for number, folder in enumerate(folders):
+        if folder not in homes or (homes[folder] in labelled and not classes[folder]):
+            strays |= dict.fromkeys(np.flatnonzero(ids == number).tolist(), NO_CLASS if folder in homes else NO_SPLIT)
+    pictures = Pictures(folders, ids, list(chain.from_iterable(images[folder] for folder in folders)))
+    members = {
+        split: np.flatnonzero(np.array([home == split for home in folder_splits])[ids])
+        for split in naming.in_split_order(set(folder_splits))
+    }
+    folder_classes = [(name := classes.get(folder)) and naming.as_key(name) for folder in folders]
+    known = list(map(naming.as_key, names))
+    return Layout(pictures, members, bool(splits), known, folder_classes, folder_splits, strays, masks, mask_files)
+
+
+def _with_parents(folder: str) -> Iterable[str]:
+    while folder:
+        yield folder
+        folder = folder.rpartition("/")[0]
+    yield ""
+
+
+def _without_illustrations(images: dict[str, list[str]], source: Source) -> dict[str, list[str]]:
+    """A picture of the dataset, lying at its top beside the folders, is not a sample."""
+    top = images.get("", [])
+    if len(images) > 1 and 0 < len(top) <= 3 and all(_ILLUSTRATIONS & set(naming.words(name)) for name in top):
+        source.notes.append(f"ignored {counted(len(top), 'picture')} beside the folders: {listed(top)}")
+        return {folder: names for folder, names in images.items() if folder}
+    return images
+
+
+def _mask_folders(images: dict[str, list[str]]) -> dict[str, str]:
+    """A folder holds masks if its path is an image folder's with a word for masks in it: masks/val, train_masks."""
+
+    def outline(folder: str) -> tuple[tuple[str, ...], ...]:
+        roles = naming.IMAGES | naming.MASKS
+        return tuple(tuple(word for word in naming.words(part) if word not in roles) for part in folder.split("/"))
+
+    masked = [folder for folder in images if not naming.MASKS.isdisjoint(naming.words(folder))]
+    if not masked:
+        return {}
+    plain = {outline(folder): folder for folder in set(images) - set(masked)}
+    pairs = {folder: plain[outline(folder)] for folder in masked if outline(folder) in plain}
+    # `face` and `face_mask` may be two classes. Masks are named as their images are.
+    stems = {f: {ROLE_AFFIX.sub("", naming.stem(name)) for name in images[f]} for f in chain(pairs, pairs.values())}
+    named = [naming.is_image(pair) or naming.split_in(pair) for pair in pairs.values()]
+    shared = [not stems[folder].isdisjoint(stems[pair]) for folder, pair in pairs.items()]
+    return pairs if any(named) and (any(shared) or all(map(naming.is_image, pairs.values()))) else {}
+
+
+def _below_common_folder(parts: dict[str, Parts], images: dict[str, list[str]]) -> dict[str, Parts]:
+    """Drop the leading folders that all images share, such as `images/`, unless they could be a split or a class."""
+    while len(tops := {tuple(parts[folder][:1]) for folder in images}) == 1 and (top := tops.pop()):
+        is_last = all(len(parts[folder]) == 1 for folder in images)
+        beside_empty_classes = (
+            is_last and not naming.is_image(top[0]) and any(p and p[0] != top[0] for p in parts.values())
+        )
+        if top[0].lower() in naming.SPLITS or beside_empty_classes:
+            break
+        parts = {folder: rest[1:] for folder, rest in parts.items() if rest[:1] == list(top)}
+    return parts
+
+
+def _as_splits(names: set[str]) -> dict[str, str] | None:
+    """Each name's split, if all are splits: `Train` and `test`, `train2017` and `val2017`, or `train_images`."""
+    found = {name: naming.split_in(name) for name in names}
+    rests = {tuple(w for w in naming.words(name) if w != found[name] and w not in naming.FILLERS) for name in names}
+    distinct = len(set(found.values())) == len(names) and None not in found.values()
+    exact = all(name.lower() in naming.SPLITS for name in names)
+    return (
+        {name: str(split) for name, split in found.items()}
+        if distinct and len(rests) == 1 and (len(names) > 1 or exact)
+        else None
+    )
+
+
+def _split_folders(tree: Tree, parts: dict[str, Parts], images: dict[str, list[str]], by_path: bool) -> dict[str, str]:
+    """Each folder's split, taking that component out of `parts`. Empty if the folders do not give splits."""
+    for level in (0, 1):  # split/class, or class/split
+        names = {parts[folder][level] for folder in images if len(parts[folder]) > level}
+        deep = all(len(parts[folder]) > level for folder in images)
+        found = _as_splits(names) if names and (deep or not level) else None
+        found = found or (None if level or by_path else _splits_among_others(tree, parts, images, names))
+        if found:
+            homes = {
+                folder: found[rest[level]] for folder, rest in parts.items() if rest[level:] and rest[level] in found
+            }
+            for folder in homes:
+                del parts[folder][level]
+            return homes
+    return {}
+
+
+def _splits_among_others(
+    tree: Tree, parts: dict[str, Parts], images: dict[str, list[str]], names: set[str]
+) -> dict[str, str] | None:
+    """Where only some folders are named like splits: `train` may be a vehicle, or `holdout` a split."""
+    below = {name: {tuple(parts[f][1:2]) for f in images if parts[f][:1] == [name]} - {()} for name in names}
+    named = {name for name in names if name.lower() in naming.SPLITS}
+    if not named:
+        similar = {name for name in names if naming.split_in(name) and below[name]}
+        named = similar if len(similar) > 1 and set.intersection(*(below[name] for name in similar)) else set()
+    if not named or (len(named) == 1 and not any(below[name] for name in named)):
+        return None
+    classes = set().union(*(below[name] for name in named))
+    splits = {name: name.lower() if name not in named else str(naming.split_in(name)) for name in names}
+    fits = all(below[name] & classes or (classes and len(named) > 1 and not below[name]) for name in names - named)
+    if fits and len(set(splits.values())) == len(names):
+        return splits
+    raise DatasetError(
+        f"{tree.name}: {listed(sorted(named))} look like splits, but {listed(sorted(names - named))} do not. Name each "
+        "split as SPLIT=PATH; or, if all are classes, pass --label-regex '^([^/]+)/'."
+    )
+
+
+def _class_folders(parts: dict[str, Parts], images: dict[str, list[str]], split: str) -> dict[str, str | None]:
+    """Each folder's class within one split: its first component that says something."""
+    while len(tops := {tuple(rest[:1]) for folder, rest in parts.items() if folder in images}) == 1 and (
+        top := tops.pop()
+    ):
+        words = set(naming.words(top[0]))
+        deeper = all(len(rest) > 1 for folder, rest in parts.items() if folder in images)
+        if not (words <= naming.FILLERS | _UNLABELLED | {split} or (split in words and deeper)):
+            break
+        parts = {folder: rest[1:] if rest[:1] == list(top) else [] for folder, rest in parts.items()}
+    return {folder: rest[0] if rest else None for folder, rest in parts.items()}

@@ -1,0 +1,108 @@
+"""Other people's LMDB files: Caffe Datums, OCR-style records, and plain key to image."""
+
+import re
+from array import array
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from convert import lmdb_pages
+from convert.image_headers import image_type
+from convert.options import Options
+from convert.sources import datum, naming
+from convert.sources.blobs import Blob, Ranges
+from convert.sources.census import Census
+from convert.sources.merging import merge_parts
+from convert.sources.model import KEY, Bad, Converted, Entry, InMemory, Source, image_files
+from convert.sources.tree import Tree
+from convert.sources.values import as_text, each
+from readers.errors import DatasetError
+from readers.schema import Field
+from readers.text import listed
+
+_NUMBERED = re.compile(rb"([A-Za-z][A-Za-z_]*)-(\d+)")
+_BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length")
+
+
+def read(tree: Tree, census: Census, options: Options) -> Source:
+    source = Source({})
+    paths = sorted(census.files["lmdb"], key=naming.natural)
+    parts = {path: _read_one(blob, source) for path, blob in zip(paths, tree.seekable(paths), strict=True)}
+    source.used |= {path for path in census.others() if path.endswith(("lock.mdb", "-lock"))}
+    source.splits = merge_parts(tree, parts)
+    return source
+
+
+def _read_one(blob: Blob, source: Source) -> list[Entry]:
+    keys: list[bytes] = []
+    offsets, sizes, notes = array("q"), array("q"), {}
+    with blob.open() as file:
+
+        def read_at(offset: int, size: int) -> bytes:
+            file.seek(offset)
+            return file.read(size)
+
+        try:
+            for key, offset, size in lmdb_pages.records(read_at, blob.size):
+                if _BOOKKEEPING.fullmatch(key):
+                    notes[key.decode()] = read_at(offset, min(size, 32))
+                    continue
+                keys.append(key)
+                offsets.append(offset)
+                sizes.append(size)
+        except ValueError as error:
+            raise DatasetError(f"{blob.name}: the LMDB file cannot be read: {error}.") from None
+    if not keys:
+        raise DatasetError(f"{blob.name}: the LMDB file has no records.")
+    values = Ranges(blob, np.array(offsets), np.array(sizes))
+    few = [
+        data
+        for data in values.read(np.unique(np.linspace(0, len(keys) - 1, 8).astype(np.int64)))
+        if isinstance(data, bytes)
+    ]
+    if any(re.match(rb"\x80[\x02-\x05].*\.$", data, re.DOTALL) for data in few):
+        raise DatasetError(
+            f"{blob.name}: its values are pickles, which dsferry never runs. If you trust them, load them in a Python "
+            "dataset and pass that to convert.convert."
+        )
+    matches = [_NUMBERED.fullmatch(key) for key in keys]
+    if all(matches) and ("num-samples" in notes or len({match[1] for match in matches if match}) > 1):
+        source.notes.append("read numbered records, as OCR datasets have them")
+        return _numbered(blob, [match for match in matches if match], np.array(offsets), np.array(sizes), notes)
+    if notes:
+        source.notes.append(f"ignored the records {listed(list(notes))}")
+    names = KEY, InMemory([key.decode(errors="backslashreplace") for key in keys])
+    if any(map(image_type, few)):
+        return [(image_files(), values), names]
+    if found := datum.entries(values, few):
+        source.notes.append("read Caffe Datums; raw colour pixels were turned from BGR to RGB")
+        return [*found, names]
+    raise DatasetError(
+        f"{blob.name}: its values are not images, Caffe Datums or numbered records; the first, {keys[0][:40]!r}, "
+        "could be anything. Read it in a Python dataset and pass that to convert.convert."
+    )
+
+
+def _numbered(blob: Blob, matches: list[Any], offsets: Any, sizes: Any, notes: dict[str, bytes]) -> list[Entry]:
+    rows: dict[str, dict[int, int]] = {}
+    for row, match in enumerate(matches):
+        rows.setdefault(match[1].decode(), {})[int(match[2])] = row
+    numbers = sorted(set().union(*rows.values()))
+    stated = notes.get("num-samples", b"").strip()
+    if stated.isdigit() and int(stated) > len(numbers):
+        raise DatasetError(
+            f"{blob.name}: num-samples is {int(stated):,}, but it holds {len(numbers):,}. Write it again."
+        )
+    entries: list[Entry] = []
+    for name, found in rows.items():
+        at = np.array([found.get(number, -1) for number in numbers])
+        column = Ranges(blob, offsets[at], np.where(at < 0, -1, sizes[at]), f"it has no {name!r} record")
+        few = [data for data in column.read(np.flatnonzero(at >= 0)[:8]) if isinstance(data, bytes)]
+        if naming.is_image(name) or any(map(image_type, few)):
+            entries.append((image_files(name, "mask" if naming.is_mask(name) else "image"), column))
+        elif any(isinstance(as_text(data), Bad) for data in few):
+            entries.append((Field(name, "bytes"), column))
+        else:
+            entries.append((Field(name, "text"), Converted(column, partial(each, as_text))))
+    return [*entries, *([] if "key" in rows else [(KEY, InMemory([f"{number:09d}" for number in numbers]))])]
