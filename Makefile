@@ -1,0 +1,68 @@
+# Every target makes .venv itself when it needs it.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+SOURCES := cifar images hdf5
+FORMATS := memmap lmdb webdataset hdf5 parquet
+PAIRS := $(foreach source,$(SOURCES),$(addprefix $(source)-,$(FORMATS)))
+SAMPLE_cifar := sample_data/cifar-10-batches-py
+SAMPLE_images := sample_data/images
+SAMPLE_hdf5 := sample_data/mri.h5
+
+# Paths reach the shell through the environment, so any character in them stays text.
+export DSFERRY_SRC = $(or $(value SRC),$(SAMPLE_$(firstword $(subst -, ,$@))))
+export DSFERRY_OUT = $(or $(value OUT),out/$@)
+unexport SRC OUT
+
+.PHONY: help test lint fuzz bench sample-data clean $(PAIRS)
+
+help:
+	@echo "make cifar-memmap   convert and verify; SRC= and OUT= point it at your data, FLAGS= adds flags"
+	@echo "make SOURCE-FORMAT  the same for any of [$(SOURCES)] to [$(FORMATS)]"
+	@echo "make test           run the tests; ARGS= goes to pytest"
+	@echo "make lint           run ruff and mypy"
+	@echo "make fuzz           fuzz the parsers for some minutes"
+	@echo "make bench          run the benchmarks; docs/benchmarks.md has CIFAR=, PHOTOS=, PEERS= and ONLY="
+	@echo "make sample-data    draw sample_data/ again"
+	@echo "make clean          delete .venv and the tools' caches"
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/core.installed: setup.cfg constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/%.installed: setup.cfg constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[$*]'
+	@touch $@
+
+$(filter %-parquet,$(PAIRS)): $(VENV)/parquet.installed
+$(if $(findstring ://,$(value SRC)$(value OUT)),$(PAIRS): $(VENV)/s3.installed)
+
+$(PAIRS): $(VENV)/core.installed
+	@$(BIN)/dsferry convert "$$DSFERRY_SRC" "$$DSFERRY_OUT" --to $(lastword $(subst -, ,$@)) --verify \
+		$(if $(value OUT),,--overwrite) $(FLAGS)
+
+test: $(VENV)/dev.installed
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+fuzz: $(VENV)/dev.installed
+	FUZZ_ROUNDS=$(or $(ROUNDS),5000) $(BIN)/python -m pytest --numprocesses 2 --timeout 0 tests/test_fuzz.py
+
+bench: $(VENV)/dev.installed
+	$(BIN)/python -m benchmarks $(ONLY) $(if $(CIFAR),--cifar '$(CIFAR)') $(if $(PHOTOS),--photos '$(PHOTOS)') \
+		$(if $(PEERS),--peers '$(PEERS)') $(ARGS)
+
+sample-data: $(VENV)/core.installed
+	$(BIN)/python sample_data/make.py
+
+clean:
+	rm -rf $(VENV) .hypothesis .mypy_cache .pytest_cache .ruff_cache dsferry.egg-info
