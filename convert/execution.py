@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from convert import journal
 from convert.destination import Destination, LocalDestination
 from convert.options import Options
-from convert.plan import SHARD_BYTES, SplitPlan, is_sorted_by_class, make_plan, plan_stamp
+from convert.plan import SplitPlan, is_sorted_by_class, make_plan, plan_stamp
 from convert.reports import Observer
 from convert.shard_task import OutgrownError, Receipt, ShardTask, write_shard
 from convert.sources.model import Source
@@ -19,7 +19,7 @@ from readers.loading.prefetch import cores
 from readers.manifest import WORK_FOLDER
 from readers.text import counted
 
-_MANY_SAMPLES = 100_000
+_FEW_SAMPLES, _MANY_SAMPLES, _MANY_BYTES = 1000, 100_000, 4 << 30
 _MOST_PLANS = 12
 
 
@@ -96,9 +96,11 @@ def _run(
 
 
 def _wants_processes(plans: Sequence[SplitPlan], options: Options) -> bool:
-    """Starting workers takes longer than a small copy does. A function object may exist in this process alone."""
-    large = sum(plan.size for plan in plans) > SHARD_BYTES or sum(len(plan.samples) for plan in plans) > _MANY_SAMPLES
-    return not callable(options.map) and (large or options.workers is not None or any(plan.decodes for plan in plans))
+    """Threads suffice for copying, unless there is a great deal. A function object may exist in this process alone."""
+    large = sum(plan.size for plan in plans) > _MANY_BYTES or sum(len(plan.samples) for plan in plans) > _MANY_SAMPLES
+    computes = any(plan.decodes or any(column.sequential for column in plan.samples.columns) for plan in plans)
+    worthwhile = large or (computes and sum(len(plan.samples) for plan in plans) > _FEW_SAMPLES)
+    return not callable(options.map) and (worthwhile or options.workers is not None)
 
 
 def _engine(

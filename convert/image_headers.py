@@ -2,7 +2,6 @@
 
 import re
 import struct
-
 from typing import NamedTuple
 
 from readers import images, jpeg, limits

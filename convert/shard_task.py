@@ -24,7 +24,7 @@ from readers.errors import storage_error
 from readers.loading.prefetch import prefetch
 from readers.manifest import FileEntry, ShardEntry, digests_path
 from readers.schema import Array, Field, Indices, Values
-from readers.storage.mapped import libc
+from readers.storage.mapped import keep_freed_memory, libc
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class OutgrownError(Exception):
 
 
 def write_shard(task: ShardTask, advance: Callable[[int], None]) -> Receipt:
+    keep_freed_memory()
     receipt = Receipt(task.slug, task.number, len(task.positions))
     try:
         os.makedirs(task.workshop, exist_ok=True)
@@ -103,8 +104,9 @@ def _prepare(task: ShardTask, first: int) -> tuple[Prepared, list[Values], Array
     batch = prepare(task.samples, indices, task.positions[indices], recipe)
     if not batch.fields:
         return batch, [], np.empty(0)
-    widened = widen_all(recipe.fields, batch.fields, f"the samples from {batch.positions[0]} of {recipe.split!r}")
-    if not all(map(stored_alike, recipe.fields, widened)) or (batch.decoded and batch.modes != recipe.modes):
+    where = f"the samples from {batch.positions[0]} of {recipe.split!r}"
+    other_mode = batch.decoded and batch.modes != recipe.modes
+    if other_mode or not all(map(stored_alike, recipe.fields, widen_all(recipe.fields, batch.fields, where))):
         raise OutgrownError(recipe.split, task.positions[indices].tolist())
     columns = batch.stored(recipe.fields)
     return batch, columns, np.stack([value_digests(values) for values in columns], axis=1)

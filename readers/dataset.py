@@ -46,7 +46,7 @@ class _Address:
             problem = "name a split" if name is None else f"there is no split {name!r}"
             raise DatasetError(f"{self.root}: {problem}; it has {listed(list(splits), 20)}.")
         cache = Cache(store, self.cache, self.cache_limit) if self.cache else None
-        return SplitReader(store, splits[name], self.check, cache, self.in_memory)
+        return SplitReader(store, splits[name], check=self.check, cache=cache, in_memory=self.in_memory)
 
 
 def open(

@@ -32,7 +32,7 @@ def value_digests(values: Values) -> Array:
     if not count:
         return np.empty(0, np.uint64)
     if isinstance(values, list):
-        if isinstance(values[0], bytes):
+        if not isinstance(values[0], np.ndarray):
             return np.fromiter(map(_hash, values), np.uint64, count)
         return np.fromiter((_hash(raw_bytes(v).data) ^ _shape_digest(v.shape) for v in values), np.uint64, count)
     flat = raw_bytes(values)
@@ -57,7 +57,7 @@ def blocks_digest(blocks: Iterable[bytes | memoryview]) -> str:
 
 
 def file_digest(path: str | os.PathLike[str]) -> str:
-    buffer = memoryview(bytearray(BLOCK_BYTES // 4))
+    buffer = memoryview(bytearray(BLOCK_BYTES // 2))
     with open(path, "rb", buffering=0) as file:
         return blocks_digest(buffer[:size] for size in iter(lambda: file.readinto(buffer), 0))
 

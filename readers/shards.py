@@ -16,7 +16,8 @@ from readers.manifest import FileEntry, ShardEntry, SplitEntry, digests_path
 from readers.schema import Array, Field, Indices, Values
 from readers.storage import hints, remote
 from readers.storage.cache import Cache
-from readers.storage.files import File, Window
+from readers.storage.files import BufferFile, File, Window
+from readers.storage.mapped import keep_freed_memory
 from readers.storage.store import Store
 
 # What numpy and the parsers raise when an offset or a stored number makes no sense.
@@ -56,8 +57,8 @@ def _opener(slug: str, shard: ShardEntry, files: "_Files", opened: dict[str, Fil
 class _Files:
     """Opens a dataset's files: from memory, the cache or the dataset itself."""
 
-    def __init__(self, store: Store, cache: Cache | None, in_memory: bool) -> None:
-        self.store, self.cache, self.in_memory = store, cache, in_memory
+    def __init__(self, store: Store, cache: Cache | None, in_memory: bool, borrow: bool) -> None:
+        self.store, self.cache, self.in_memory, self._borrow = store, cache, in_memory, borrow
 
     def open(self, entry: FileEntry) -> File:
         try:
@@ -72,15 +73,28 @@ class _Files:
         if not self.store.is_remote:
             # Publishing withdraws the old manifest first, so if it is still there, this file belongs to it.
             self.store.expect_unchanged()
+        if self._borrow and isinstance(file, BufferFile):
+            file.buffer = memoryview(file.buffer).cast("B")
         return file
 
 
 class SplitReader:
     """Safe across threads and forks: it holds read-only maps and takes no lock."""
 
-    def __init__(self, store: Store, split: SplitEntry, check: bool, cache: Cache | None, in_memory: bool) -> None:
+    def __init__(
+        self,
+        store: Store,
+        split: SplitEntry,
+        *,
+        check: bool = True,
+        cache: Cache | None = None,
+        in_memory: bool = False,
+        borrow: bool = False,
+    ) -> None:
+        """With `borrow`, strings of bytes may come as views of the mapped file, which is quicker for hashing them."""
+        keep_freed_memory()
         self.store, self.split = store, split
-        self._files = _Files(store, cache, in_memory)
+        self._files = _Files(store, cache, in_memory, borrow)
         self._kind = FORMATS[store.manifest.format].reader()
         # Nothing but its digest shows that a range read from a URL is of the dataset that was opened.
         self._check = check or (store.is_remote and not in_memory and (cache is None or cache.limit is not None))

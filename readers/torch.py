@@ -1,6 +1,6 @@
 """Datasets and loaders for PyTorch. Needs the `torch` extra."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -45,30 +45,44 @@ class _Row(tuple[Any, ...]):
         return tuple, (tuple(self),)
 
 
-class _Rows(Sequence[Any]):
-    """A batch that a DataLoader's collate_fn can also treat as the list of samples that it expects."""
+class _Rows(MutableSequence[Any]):
+    """A stacked batch that a collate_fn can treat as the list of samples that it expects, and even change."""
 
     def __init__(self, columns: list[Any], fields: list[Field]) -> None:
         self.columns, self._fields = columns, fields
+        self.changed: list[Any] | None = None
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.columns[0] if self.changed is None else self.changed)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[row] for row in range(len(self))[index]]
+        if self.changed is not None or isinstance(index, slice):
+            return (list(self) if self.changed is None else self.changed)[index]
         pairs = zip(self._fields, self.columns, strict=True)
         return _Row(int(column[index]) if field.kind == "label" else column[index] for field, column in pairs)
+
+    def _list(self) -> list[Any]:
+        self.changed = list(self) if self.changed is None else self.changed
+        return self.changed
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._list()[index] = value
+
+    def __delitem__(self, index: Any) -> None:
+        del self._list()[index]
+
+    def insert(self, index: int, value: Any) -> None:
+        self._list().insert(index, value)
+
+    def sort(self, **options: Any) -> None:
+        self._list().sort(**options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
-    def sort(self, **_: Any) -> None:
-        raise TypeError("this batch cannot be sorted in place: use sorted(batch, ...)")
-
 
 def _collate_rows(rows: Any, *, collate_fn_map: Any = None) -> Any:
-    if isinstance(rows, _Rows):
+    if isinstance(rows, _Rows) and rows.changed is None:
         return list(rows.columns)
     return torch.utils.data.default_collate([tuple(row) for row in rows])
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from convert.snippets import class_name
 from convert.plan import SplitPlan
 from convert.prepare import Prepared
+from convert.snippets import class_name
 from readers import images, resample
 from readers.errors import DatasetError
 from readers.schema import Array, Field, is_picture_shape, label_field, picture_fields

@@ -23,7 +23,7 @@ IMAGE_SUFFIXES = (
 _PROMISES = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
     **dict.fromkeys((".tar", ".tgz", ".zip"), "archive"),
-    **{".npy": "npy", ".npz": "npz", ".parquet": "parquet"},
+    ".npy": "npy", ".npz": "npz", ".parquet": "parquet",
 }
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEAD_BYTES = 4096 + len(_HDF5)
@@ -64,7 +64,7 @@ def take_census(tree: Tree) -> Census:
     for ending, paths in sorted(by_suffix.items()):
         kinds = _sniff_all(tree, paths[:_SAMPLED], census)
         # A million captions are not opened one by one to find that they are text.
-        alike = ending and not ending[1:].isdigit() and len(set(kinds)) == 1 and kinds[0] not in ("archive", "pickle")
+        alike = ending and not ending[1:].isdigit() and set(kinds) in ({"other"}, {"image"})
         kinds += [kinds[0]] * (len(paths) - len(kinds)) if alike else _sniff_all(tree, paths[_SAMPLED:], census)
         for path, kind in zip(paths, kinds, strict=True):
             census.files[kind].append(path)

@@ -44,7 +44,7 @@ def compare(
             continue
         modes = store.manifest.source.get("modes", {})
         recipe = Recipe(name, replace(options, on_error="skip"), modes, stored[name].fields)
-        reader = SplitReader(store, stored[name], True, None, False)
+        reader = SplitReader(store, stored[name])
         _Comparison(reader, damaged.get(name), skipped, report).run(samples, recipe, observer)
 
 

@@ -36,15 +36,16 @@ def find_damage(store: Store, report: VerifyReport, observer: Observer) -> dict[
     for path in _extra_files(store):
         record(report, Problem("extra", "the manifest does not list this file", file=path))
 
-    readers = {split.name: SplitReader(store, split, False, None, False) for split in manifest.splits}
+    readers = {split.name: SplitReader(store, split, check=False, borrow=True) for split in manifest.splits}
     checks = (
         _ShardCheck(readers[split.name], shard, int(first), observer)
         for split in manifest.splits
         for shard, first in zip(split.shards, np.cumsum([0] + [shard.count for shard in split.shards]), strict=False)
     )
     damaged: dict[str, Array] = {}
-    for problems in prefetch(_ShardCheck.run, checks, cores()):
-        for problem in problems:
+    # Threads hash the files ahead, which also brings them into memory. Hashing values holds the GIL, so it stays here.
+    for check in prefetch(_ShardCheck.check_files, checks, cores()):
+        for problem in check.check_values():
             record(report, problem)
             if problem.split is not None and problem.index is not None:
                 count = readers[problem.split].split.count
@@ -98,16 +99,20 @@ class _ShardCheck:
     shard: ShardEntry
     first: int
     observer: Observer
+    files: list[Problem] = field(default_factory=list)
     found: list[Problem] = field(default_factory=list)
 
-    def run(self) -> list[Problem]:
-        store, split = self.reader.store, self.reader.split
-        # The files come first: reading them in order brings them into memory faster than reading values would.
-        files = [problem for entry in self.shard.files if (problem := _check_file(store, entry))]
+    def check_files(self) -> "_ShardCheck":
+        self.files = [problem for entry in self.shard.files if (problem := _check_file(self.reader.store, entry))]
+        return self
+
+    def check_values(self) -> list[Problem]:
+        """All that is wrong with the shard."""
+        store, split, files = self.reader.store, self.reader.split, self.files
         lost = next((problem for problem in files if problem.kind != "different"), None)
         done = 0
         try:
-            for indices in () if lost else _ranges(self.first, self.shard.count, batch_samples(self.reader)):
+            for indices in () if lost else _ranges(self.first, self.shard.count, 4 * batch_samples(self.reader)):
                 expected = self.reader.digests(indices)
                 for column, item in enumerate(split.fields):
                     self._check(indices, item, expected[:, column])
@@ -160,5 +165,5 @@ def key_at(reader: SplitReader, index: int) -> str | None:
         if item:
             keys = reader.read(indices, [item])[0]
             if value_digests(keys)[0] == reader.digests(indices)[0, reader.split.fields.index(item)]:
-                return keys[0].decode()
+                return bytes(keys[0]).decode()
     return None

@@ -84,20 +84,27 @@ class Writer(ShardWriter):
         # For each row group: its rows, and for each field the size and first bytes of its plain values.
         self._groups: list[tuple[int, list[tuple[int, bytes]]]] = []
 
+    def _numbers(self, array: Array) -> Any:
+        # pyarrow.array would import pandas, which takes longer than writing a shard.
+        arrow = self._arrow
+        return arrow.Array.from_buffers(arrow.from_numpy_dtype(array.dtype), len(array), [None, arrow.py_buffer(array)])
+
     def _column(self, field: Field, values: Values) -> tuple[Any, Array, int, bytes]:
         """The Arrow array, each value's offset among the page's plain values, their size, and how they begin."""
         arrow, form = self._arrow, _form(field)
         if form == "number":
             numbers = np.asarray(values).astype(_number_type(field))
             plain = numbers.astype(np.int32) if field.dtype in _WIDENED else numbers
-            return arrow.array(numbers), np.arange(len(plain)) * plain.itemsize, plain.nbytes, plain[:8].tobytes()
+            return self._numbers(numbers), np.arange(len(plain)) * plain.itemsize, plain.nbytes, plain[:8].tobytes()
         bodies = buffers(values)
         if form == "lists":
             flat = np.frombuffer(b"".join(bodies), field.stored_dtype)
-            array, shapes = arrow.array(flat), np.array([value.shape for value in values], np.int64)
+            array, shapes = self._numbers(flat), np.array([value.shape for value in values], np.int64)
             for axis in reversed(range(shapes.shape[1])):
                 counts = shapes[:, axis].repeat(shapes[:, :axis].prod(axis=1))
-                array = arrow.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), array)
+                array = arrow.ListArray.from_arrays(
+                    self._numbers(np.append(0, counts.cumsum()).astype(np.int32)), array
+                )
             return array, starts(lengths(bodies)), flat.nbytes, raw_bytes(flat[:8]).tobytes()
         prefixes = (
             [b""] * len(bodies) if field.is_blob else headers(values, _tiff_header if form == "tiff" else npy_header)
@@ -118,7 +125,7 @@ class Writer(ShardWriter):
         features = json.dumps({"info": {"features": {field.name: _feature(field) for field in self.fields}}})
         table = self._arrow.Table.from_arrays(list(arrays), names, metadata={"huggingface": features})
         if self._writer is None:
-            one_page = dict.fromkeys(("data_page_size", "write_batch_size", "max_rows_per_page"), (1 << 31) - 1)
+            one_page = dict.fromkeys(("data_page_size", "max_rows_per_page"), (1 << 31) - 1)
             plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
             file = self.resources.enter_context(self._arrow.OSFile(str(self.data_path()), "wb"))
             self._writer = self._parquet.ParquetWriter(file, table.schema, **one_page, **plain)

@@ -45,6 +45,11 @@ def offset_columns(fields: Sequence[Field]) -> tuple[dict[str, int], int]:
     return columns, width
 
 
+def locate(field: Field, column: int, rows: Array) -> tuple[Array, Array]:
+    """A field's offsets and varying dimensions, from rows of an offsets file."""
+    return rows[:, column], rows[:, column + 1 : column + 1 + len(field.varying_axes)]
+
+
 def value_sizes(field: Field, dimensions: Array) -> Array:
     """The size in bytes of each value, given a row of its varying dimensions."""
     return dimensions.prod(axis=1) * field.unit_bytes
@@ -108,15 +113,14 @@ class ShardReader:
         return self.shard.open(offsets_name(self.shard.number)).table(self._width)
 
     def _ranges(self, field: Field, indices: Indices) -> tuple[Array, Array]:
-        offsets, dimensions = self._locate(field, self._offsets[indices])
+        offsets, dimensions = locate(field, self._columns[field.name], self._offsets[indices])
         return offsets, value_sizes(field, dimensions)
 
-    def _locate(self, field: Field, rows: Array) -> tuple[Array, Array]:
-        column = self._columns[field.name]
-        return rows[:, column], rows[:, column + 1 : column + 1 + len(field.varying_axes)]
-
     def _field_reader(self, field: Field) -> Callable[[Indices, Any], Values]:
-        """A function from indices, and their rows of the offsets file, to values."""
+        """A function from indices, and their rows of the offsets file, to values.
+
+        It must not refer to `self`: a cycle would keep the shard's files mapped until the next garbage collection.
+        """
         file, column = self._file(field), self._columns[field.name]
         if not field.varying_axes:
             window = file.window(field.stored_dtype, fixed_shape(field))
@@ -125,7 +129,7 @@ class ShardReader:
             return lambda _, rows: file.slices(rows[:, column].tolist(), rows[:, column + 1].tolist())
 
         def read_arrays(_: Indices, rows: Array) -> Values:
-            offsets, dimensions = self._locate(field, rows)
+            offsets, dimensions = locate(field, column, rows)
             pieces = file.slices(offsets.tolist(), value_sizes(field, dimensions).tolist())
             return as_values(field, pieces, dimensions)
 

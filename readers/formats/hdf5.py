@@ -8,7 +8,7 @@ import numpy as np
 
 from readers.errors import DamagedError
 from readers.extras import require
-from readers.formats.base import ShardReader, as_values, fixed_shape, value_sizes
+from readers.formats.base import ShardReader, as_values, fixed_shape, locate, value_sizes
 from readers.schema import Array, Field, Indices, Values
 from readers.storage.files import Extents, Window
 
@@ -58,14 +58,14 @@ class Reader(ShardReader):
         for field in fields:
             offsets, sizes = self._ranges(field, indices)
             if sizes.any():
-                table, size, first = self._chunks(field)
-                chunks = table[_covering(offsets, sizes, size) + first]
+                table, size, first, count = self._chunks(field)
+                chunks = table[_covering(offsets, sizes, size, count) + first]
                 yield Extents(self._file(field), chunks[:, 0], chunks[:, 1])
 
-    def _chunks(self, field: Field) -> tuple[Window, int, int]:
-        """The table of (offset, stored size) for every chunk, this field's chunk size, and its first row there."""
-        table = self.shard.open(chunks_name(self.shard.number)).table(2)
-        return table, max(1, self._layout_number("chunk_bytes", field)), self._layout_number("first_chunk", field)
+    def _chunks(self, field: Field) -> tuple[Window, int, int, int]:
+        """The table of each chunk's offset and stored size; this field's chunk size and first row; the rows from there."""
+        file, first = self.shard.open(chunks_name(self.shard.number)), self._layout_number("first_chunk", field)
+        return file.table(2), max(1, self._layout_number("chunk_bytes", field)), first, file.size // 16 - first
 
     def _ranges(self, field: Field, indices: Indices) -> tuple[Array, Array]:
         """Ranges of the field's own stream, not of the file."""
@@ -78,13 +78,12 @@ class Reader(ShardReader):
         if compression not in _DECOMPRESS:
             raise DamagedError(file.name, f"the manifest gives the unknown compression {compression!r}")
         decompress = _DECOMPRESS[compression]
-        table, size, first = self._chunks(field)
+        table, size, first, count = self._chunks(field)
+        column = self._columns.get(field.name, 0)
         unit, dtype, shape = field.unit_bytes, field.stored_dtype, fixed_shape(field)
 
         def stream_slices(offsets: Array, sizes: Array) -> list[bytes]:
-            if (offsets | sizes).min() < 0 or max(offsets.max(), sizes.max()) > file.size << 16:
-                raise ValueError("an offset is outside the file")
-            numbers = _covering(offsets, sizes, size)
+            numbers = _covering(offsets, sizes, size, count)
             stored = file.slices(*table[numbers + first].T.tolist())
             plain = stored if decompress is None else [decompress(chunk, size) for chunk in stored]
             if any(len(chunk) != size for chunk in plain):
@@ -95,11 +94,11 @@ class Reader(ShardReader):
             return [stream[a:b] for a, b in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)]
 
         def read_varying(_: Indices, rows: Array) -> Values:
-            offsets, dimensions = self._locate(field, rows)
+            offsets, dimensions = locate(field, column, rows)
             return as_values(field, stream_slices(offsets, value_sizes(field, dimensions)), dimensions)
 
         def read_compressed(indices: Indices, _: Any) -> Values:
-            data = bytearray().join(stream_slices(*self._ranges(field, indices)))
+            data = bytearray().join(stream_slices(indices * unit, np.full(len(indices), unit)))
             return np.frombuffer(data, dtype).reshape(len(indices), *shape)
 
         if field.varying_axes:
@@ -115,8 +114,10 @@ class Reader(ShardReader):
         return read_plain
 
 
-def _covering(offsets: Array, sizes: Array, chunk_bytes: int) -> Indices:
+def _covering(offsets: Array, sizes: Array, chunk_bytes: int, count: int) -> Indices:
     """The numbers of the chunks that hold any of the given ranges, in order."""
+    if ((offsets | sizes) < 0).any() or (offsets > count * chunk_bytes - sizes).any():
+        raise ValueError("an offset is outside the file")
     offsets, sizes = offsets[sizes > 0], sizes[sizes > 0]
     first = offsets // chunk_bytes
     counts = (offsets + sizes - 1) // chunk_bytes - first + 1

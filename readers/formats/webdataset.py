@@ -20,7 +20,9 @@ def member_suffixes(fields: Sequence[Field]) -> list[str]:
 
 
 def _extension(field: Field) -> str:
-    return field.encoding or {"label": "cls", "text": "txt", "bytes": "bin"}.get(field.kind, "npy")
+    if field.encoding:  # readers go by content, but only among the extensions that they know for images
+        return field.encoding if field.encoding in ("png", "tif", "webp", "bmp", "gif") else "jpg"
+    return {"label": "cls", "text": "txt", "bytes": "bin"}.get(field.kind, "npy")
 
 
 class Reader(ShardReader):

@@ -44,7 +44,7 @@ class Extents(NamedTuple):
 
 
 class BufferFile(File):
-    """A file whose bytes are addressable: mapped, or held in memory. Slicing `buffer` must give bytes."""
+    """A file whose bytes are addressable: mapped, or held in memory. `slices` gives what slicing `buffer` gives."""
 
     def __init__(self, name: str, buffer: Any) -> None:
         self.name = name

@@ -4,7 +4,10 @@ import ctypes
 import mmap
 import os
 import weakref
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from readers.errors import storage_error
 from readers.storage.files import BufferFile
@@ -25,6 +28,15 @@ _live: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
 def crowded() -> bool:
     """Whether this process holds so many maps that some should be let go."""
     return len(_live) > MOST_MAPS
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each batch's memory to the kernel, only to fault it in again for the next.
+
+    It keeps free memory up to twice the largest block that it has seen freed, if that is under 32 MiB.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 class MappedFile(BufferFile):

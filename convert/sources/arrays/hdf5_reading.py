@@ -23,7 +23,7 @@ from readers.schema import Array, Indices, Values
 
 # A slab is all the samples that share chunks. One larger than this is not held; the array is unpacked to disk instead.
 SLAB_BYTES = 48 << 20
-_CACHE_BYTES = 96 << 20
+_CACHE_BYTES = 48 << 20
 _READ_BYTES = 4 << 20
 
 _slabs: OrderedDict[tuple[bytes, int], Array] = OrderedDict()
@@ -150,7 +150,7 @@ class _Slices(Column):
             if key not in _slabs:
                 # Reading moves forward, so only the slab before this one may still be wanted, by a slower thread.
                 _forget(self._token, keep=number - 1)
-                while sum(slab.nbytes for slab in list(_slabs.values())) > _CACHE_BYTES - SLAB_BYTES:
+                while sum(slab.nbytes for slab in list(_slabs.values())) > _CACHE_BYTES:
                     _slabs.popitem(last=False)
                 with opened(self._blob) as file:
                     _slabs[key] = self._run(_dataset(file, self._path), number * self._slab, (number + 1) * self._slab)

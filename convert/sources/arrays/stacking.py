@@ -24,7 +24,11 @@ def _has_mask(unit: Unit, rank: int) -> bool:
 
 
 def _main(unit: Unit) -> tuple[str, Stored]:
-    return max(unit.arrays.items(), key=lambda item: (not naming.is_mask(item[0]), item[1].size))
+    def merit(name: str) -> tuple[bool, bool, int]:
+        return _STATISTICS.isdisjoint(naming.words(name)), not naming.is_mask(name), unit.arrays[name].size
+
+    name = max(unit.arrays, key=merit)
+    return name, unit.arrays[name]
 
 
 def choose_axis(units: list[Unit], several: bool, options: Options, notes: list[str]) -> int | None:

@@ -118,10 +118,10 @@ def _array_per_sample(groups: dict[str, dict[str, Stored]]) -> dict[str, dict[st
             if re.search(r"(^|[\W_]|(?<=\D)0|\d\d)\d+$|\d{3}", leaf) or leaf.lower().endswith(IMAGE_SUFFIXES)
         ]
         deep = [leaf for leaf, array in members.items() if len(array.shape) > 1 or not array.shape]
-        digits = all(leaf.isdigit() or leaf.lower().endswith(IMAGE_SUFFIXES) for leaf in numbered)
+        digits = bool(numbered) and all(leaf.isdigit() or leaf.lower().endswith(IMAGE_SUFFIXES) for leaf in numbered)
         if paired and group in roles:
             leaves = list(members)
-        elif len(numbered) > 1 and (digits or (set(numbered) & set(deep) and _same_numbers(numbered))):
+        elif (digits and len(numbered) + len(groups) > 2) or (set(numbered) & set(deep) and _same_numbers(numbered)):
             leaves = numbered
         else:
             many = len(deep) == len(members) > _MANY and not any(map(_is_role, members))

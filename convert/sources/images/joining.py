@@ -240,6 +240,11 @@ def _splits_from_tables(matches: list[_Match], layout: Layout, source: Source) -
 
 
 def _assemble(matches: list[_Match], layout: Layout, options: Options, source: Source) -> Joined:
+    for match in matches:  # a table without a header has the columns of one like it that has
+        if like := [
+            other for other in matches if other.named and not match.named and len(other.names) == len(match.names)
+        ]:
+            match.names, match.named = list(like[0].names), True
     joined = Joined(splits=_splits_from_tables(matches, layout, source))
     splits = joined.splits or layout.splits
     where = listed([match.path for match in matches if match.path])

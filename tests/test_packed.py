@@ -1,0 +1,157 @@
+"""Other people's LMDB files, WebDataset shards and Parquet files, written by the stock libraries."""
+
+import gzip
+import json
+import pickle
+
+import lmdb
+import numpy as np
+import pytest
+import webdataset
+
+from tests.support import assert_same, encode, load, need, pixels, refusal, tar_bytes, write
+
+
+def environment(folder, records, **options):
+    with lmdb.open(str(folder), 1 << 26, **options) as env, env.begin(write=True) as transaction:
+        for key, value in records.items():
+            transaction.put(key, value)
+    return folder
+
+
+def datum(channels, height, width, data, label, encoded=False):
+    size = bytes([len(data) & 0x7F | 0x80, len(data) >> 7])
+    return bytes([0x08, channels, 0x10, height, 0x18, width, 0x22]) + size + data + bytes([0x28, label, 0x38, encoded])
+
+
+def test_caffe_datums_become_rgb(src):
+    blue_green_red = bytes([10] * 6 + [20] * 6 + [30] * 6)
+    environment(src / "train_lmdb", {b"00_a": datum(3, 2, 3, blue_green_red, 7)})
+    environment(src / "val_lmdb", {b"00_b": datum(0, 0, 0, encode(pixels(0)), 2, True)})
+    data = load(src)
+    assert_same(data["train"]["image"], [np.tile(np.uint8([30, 20, 10]), (2, 3, 1))])
+    assert_same(data["val"]["image"], [pixels(0)])
+    assert (data.labels(), data.labels("val")) == ({"00_a": 7}, {"00_b": 2})
+
+
+def test_datums_of_one_late_size_and_one_bad(src):
+    records = {b"%03d" % n: datum(1, 4, 5 + (n == 41), bytes(4 * (5 + (n == 41))), n) for n in range(50)} | {
+        b"017": b"\xff"
+    }
+    data = load(environment(src, records), on_error="skip")
+    assert data["train"]["image"][40].shape == (4, 6) and [item.key for item in data.report.skipped] == ["017"]
+
+
+def test_ocr_records(src):
+    records = {
+        b"num-samples": b"2",
+        b"image-000000001": encode(pixels(1)),
+        b"image-000000002": encode(pixels(2)),
+        b"label-000000001": b"007",
+    }
+    assert "no 'label' record" in refusal(environment(src, records))
+    data = load(environment(src, {b"label-000000002": "é".encode()}))["train"]
+    assert data["label"] == ["007", "é"]
+    assert_same(data["image"], [pixels(1), pixels(2)])
+
+
+@pytest.mark.parametrize("version", [0, 1])
+def test_plain_images_in_a_deep_tree_of_either_version(src, version):
+    sides = np.random.default_rng(0).integers(1, 45, 900)
+    records = {b"name %d" % n * (1 + n % 20): encode(pixels(n, side, side)) for n, side in enumerate(sides)}
+    data = load(environment(src, records, lib_version=version))["train"]
+    assert data["key"] == [key.decode() for key in sorted(records)]
+    assert [encode(image) for image in data["image"]] == [records[key] for key in sorted(records)]
+
+
+def test_lmdb_that_is_refused(src):
+    assert "pickles" in refusal(environment(src / "a", {b"0": pickle.dumps((b"x", 1)), b"__len__": pickle.dumps(1)}))
+    assert "could be anything" in refusal(environment(src / "b", {b"0": b"hello"}))
+    file = environment(src / "c", {b"%d" % n: encode(pixels(n, 50, 50)) for n in range(9)}) / "data.mdb"
+    file.write_bytes(file.read_bytes()[:-5000])
+    assert "cut short" in refusal(src / "c")
+
+
+def test_webdataset_shards(src):
+    for shard in range(3):
+        with webdataset.TarWriter(str(src / f"shard-{shard:03d}.tar")) as writer:
+            for n in range(2):
+                image = {"png" if n else "jpg": encode(pixels(n))}
+                writer.write(
+                    {
+                        "__key__": f"dir/{n}",
+                        **image,
+                        "cls": shard,
+                        "txt": "é",
+                        "json": {"a": n},
+                        "depth.npy": np.arange(n + 1.0),
+                    }
+                )
+    (src / "shard-001.tar").write_bytes(gzip.compress((src / "shard-001.tar").read_bytes()))
+    data = load(f"{src}/shard-{{000..001}}.tar")["train"]
+    assert (data["key"], data["label"], data["text"][0], json.loads(data["json"][1])) == (
+        ["dir/0", "dir/1"] * 2,
+        [0, 0, 1, 1],
+        "é",
+        {"a": 1},
+    )
+    assert_same(data["image"], [pixels(0), pixels(1)] * 2)
+    assert_same(data["depth"], [np.arange(1.0), np.arange(2.0)] * 2)
+
+
+def test_members_that_are_gzipped_pickled_or_absent(src):
+    members = [
+        (f"{n}.{ending}", data)
+        for n in range(3)
+        for ending, data in (("txt.gz", gzip.compress(b"hi")), ("pyd", pickle.dumps(n)))
+    ]
+    data = load(write(src, {"a.tar": tar_bytes(members[:-1])}), on_error="skip")
+    assert (
+        data["train"]["text"] == ["hi", "hi"]
+        and data["train"]["pyd"][1] == pickle.dumps(1)
+        and "never runs" in data.warnings
+    )
+    assert data.report.skipped[0].reason == "it has no .pyd member"
+
+
+@pytest.mark.parametrize("size", [1024, 1536, 1600, 2048, 4096])
+def test_a_shard_cut_anywhere_is_an_error(src, size):
+    whole = tar_bytes({f"{n}.{ending}": b"1" for n in range(2) for ending in ("cls", "txt")}, format=0)
+    assert "cut short" in refusal(write(src, {"a.tar": whole[:size]}))
+
+
+def test_numbered_archives_of_images_may_be_shards_or_classes(src):
+    write(src, {f"{n}.tar": tar_bytes({"a.png": encode(pixels(n))}) for n in range(2)})
+    assert "--from webdataset or --from images" in refusal(src)
+    assert load(src, from_="images").labels() == {"0/a.png": "0", "1/a.png": "1"}
+    assert load(src, from_="webdataset")["train"]["key"] == ["a", "a"]
+
+
+@pytest.mark.parametrize("with_metadata", [True, False])
+def test_parquet(src, with_metadata):
+    arrow, parquet = need("pyarrow"), need("pyarrow.parquet")
+    columns = {
+        "image": [{"bytes": encode(pixels(n)), "path": None} for n in range(40)],
+        "label": [n % 2 for n in range(40)],
+        "tokens": [list(range(1 + (n == 37))) for n in range(40)],
+        "words": [["a", "b"]] * 40,
+        "text": [None if n == 5 else str(n) for n in range(40)],
+    }
+    features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": ["z", "a"]}}
+    table = arrow.table(
+        columns, metadata={"huggingface": json.dumps({"info": {"features": features}})} if with_metadata else None
+    )
+    parquet.write_table(table, src / "train-00000-of-00001.parquet", row_group_size=7)
+    parquet.write_table(table[:3], src / "test-00000-of-00001.parquet")
+    assert "sample 5 of 'train': it has a null" in refusal(src)
+    data = load(src, on_error="skip", shuffle=0)
+    numbers = list(map(int, data["train"]["text"]))
+    assert sorted(numbers) == [n for n in range(40) if n != 5] != numbers
+    assert_same(data["train"]["image"], [pixels(n) for n in numbers])
+    assert [row.tolist() for row in data["train"]["tokens"]] == [columns["tokens"][n] for n in numbers]
+    assert data["test"]["words"][0] == '["a", "b"]' and data.datasets["test"].classes == (
+        ["z", "a"] if with_metadata else None
+    )
+    file = src / "test-00000-of-00001.parquet"
+    file.write_bytes(file.read_bytes()[:-9])
+    assert "test-00000-of-00001.parquet: the Parquet file is cut short" in refusal(src)

@@ -1,0 +1,161 @@
+"""Python sources, and the input flags that apply to any source."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import convert
+import readers
+from tests.support import SAMPLES, assert_same, converted, dsferry, load, need, numbered, pixels, refusal, write
+
+
+def test_a_torchvision_style_dataset_and_a_generator():
+    torch = need("torch")
+
+    class Pairs:
+        classes = ("no", "yes")
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return Image.fromarray(pixels(index)), torch.tensor(index % 2)
+
+    stream = (
+        {"x": torch.ones(n, requires_grad=True), "amount": [1, 2.5][n], "note": "é", "raw": b"\0"} for n in range(2)
+    )
+    data = load({"train": Pairs(), "extra": stream})
+    assert_same(data["train"]["image"], [pixels(n) for n in range(3)])
+    assert data["train"]["label"] == [0, 1, 0] and data.datasets["train"].classes == ["no", "yes"]
+    assert_same(data["extra"]["x"], [np.ones(0, np.float32), np.ones(1, np.float32)])
+    assert (data["extra"]["amount"], data["extra"]["note"], data["extra"]["raw"]) == (
+        [1.0, 2.5],
+        ["é"] * 2,
+        [b"\0"] * 2,
+    )
+
+
+def test_a_subset_is_a_source(dst):
+    converted(SAMPLES / "images", dst)
+    assert load(readers.open(dst, "val").subset([11, 0])).labels() == {
+        "val/triangle/003.jpg": "triangle",
+        "val/cross/000.jpg": "cross",
+    }
+
+
+@pytest.mark.parametrize(
+    ("samples", "words"),
+    [
+        ([{"a": 1}, {"b": 1}], "sample 1 of"),
+        ([{"a": 1}, {"a": "x"}], "does not match"),
+        ([{"a": None}], "no nulls"),
+        ([{"a": object()}], "not a number"),
+        ([{"a": 2**62 + 1}, {"a": 0.5}], "too large"),
+        ([{"a": "\ud800"}, {"a": "ok"}], "not valid Unicode"),
+        ([(1, 2, 3)], "dict of fields"),
+        (iter([]), "no samples"),
+        (({"a": 1 // n} for n in (1, 0)), "sample 1 of the Python source 'train' raised ZeroDivisionError"),
+        (7, "not a path"),
+    ],
+)
+def test_bad_python_sources(samples, words):
+    assert words in refusal(samples)
+
+
+def test_map_keeps_untouched_files_and_class_names(dst):
+    def keep_discs(sample):
+        return sample | {"area": sample["image"].shape[0] * sample["image"].shape[1]} if sample["label"] == 1 else None
+
+    report = converted(SAMPLES / "images", dst, map=keep_discs, verify=True)
+    data, first = readers.open(dst, "train"), SAMPLES / "images/train/disc/000.jpg"
+    assert (len(data), report.dropped, data.classes) == (12, 32, ["cross", "disc", "triangle"])
+    assert data.read([0], decode=False)["image"] == [first.read_bytes()] and data[0]["area"] == np.prod(
+        Image.open(first).size
+    )
+
+
+def test_map_that_changes_one_late_image_in_place_and_the_labels(src):
+    def change(sample):
+        if sample["key"] == "b/57.png":
+            sample["image"][:] = 9
+        return sample | {"label": 1 - sample["label"]}
+
+    data = load(write(src, [f"{'ab'[n // 30]}/{n:02d}.png" for n in range(60)]), map=change)
+    assert_same(data["train"]["image"], [np.full((8, 10, 3), 9, np.uint8) if n == 57 else pixels(n) for n in range(60)])
+    assert data["train"]["label"][0] == 1 and data.datasets["train"].classes is None
+
+
+def test_map_by_name_runs_in_workers_and_is_never_imported_from_a_manifest(tmp_path, dst, monkeypatch):
+    monkeypatch.chdir(
+        write(
+            tmp_path, {"my_steps.py": "def halve(s):\n    print('noise')\n    return s | {'image': s['image'][::2]}\n"}
+        )
+    )
+    source = SAMPLES / "cifar-10-batches-py"
+    assert dsferry("convert", source, dst, "--map", "my_steps:halve", "--workers", 2).code == 0
+    assert readers.open(dst, "test")[0]["image"].shape == (16, 32, 3)
+    assert "Pass --map again" in dsferry("verify", dst, "--source", source).err
+    assert dsferry("verify", dst, "--source", source, "--map", "my_steps:halve").code == 0
+    assert not convert.verify(dst, source, map=lambda sample: sample)
+
+
+def test_an_error_in_map_is_never_skipped():
+    assert "('sample 0'): --map raised KeyError" in refusal(
+        numbered(3), map=lambda sample: sample["nope"], on_error="skip"
+    )
+
+
+def test_split_is_stratified_and_loses_nothing():
+    samples = [{"label": n % 10 // 7, "key": str(n)} for n in range(200)]
+    data = load(samples, split={"val": 0.2, "test": 0.1})
+    assert {name: Counter(split["label"]) for name, split in data.items()} == {
+        "train": {0: 98, 1: 42},
+        "val": {0: 28, 1: 12},
+        "test": {0: 14, 1: 6},
+    }
+    assert sorted(int(key) for split in data.values() for key in split["key"]) == list(range(200))
+    assert load(samples, split=["val=0.2", "test=0.1"], to="lmdb")["val"] == data["val"]
+
+
+def test_group_by_keeps_patients_whole():
+    data = load(SAMPLES / "mri.h5", split="val=0.25", group_by=r"patient\d+")
+    train, val = ({key.split(":")[0] for key in split["key"]} for split in data.values())
+    assert (len(train), len(val), train & val) == (9, 3, set())
+    by_field = load([{"x": n, "patient": n // 5} for n in range(20)], split="val=0.5", group_by="patient")
+    assert not set(by_field["train"]["patient"]) & set(by_field["val"]["patient"])
+    assert "too few groups" in refusal(SAMPLES / "mri.h5", split="val=0.25", group_by="patient")
+
+
+def test_shuffle_moves_whole_samples(to):
+    data = load(numbered(300), shuffle=5, to=to, shard_size=9000)["train"]
+    assert sorted(data["label"]) == list(range(300)) != data["label"]
+    assert data["key"] == [f"sample {n}" for n in data["label"]]
+    assert_same(data["image"], [pixels(n, 8, 8) for n in data["label"]])
+
+
+def test_field_picks_renames_and_types():
+    data = load([{"a": "cat", "b": 1, "key": "k"}, {"a": "ant", "b": 2, "key": "l"}], field="label:label=a")
+    assert data.labels() == {"k": "cat", "l": "ant"} and list(data["train"]) == ["label", "key"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"to": "csv"}, "choose from memmap"),
+        ({"compression": "gzip"}, "only with --to hdf5"),
+        ({"to": "lmdb", "align": "record"}, "only with --to memmap"),
+        ({"shard_size": "big"}, "not a size"),
+        ({"split": "val=20"}, "NAME=FRACTION"),
+        ({"group_by": "x"}, "needs --split"),
+        ({"label_regex": r"\d+"}, "needs a group"),
+        ({"workers": 0}, "at least 1"),
+        ({"shuffle": True}, "--shuffle cannot be True"),
+        ({"resise": 3}, "unknown option 'resise'"),
+        ({"sample_axis": 0}, "does not apply"),
+        ({"field": "image:label=image"}, "cannot be read as label"),
+    ],
+)
+def test_no_option_is_accepted_and_ignored(options, words):
+    assert words in refusal(SAMPLES / "images", **options)

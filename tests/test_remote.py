@@ -1,0 +1,263 @@
+"""S3 and HTTP on loopback. Set S3_SERVER=seaweedfs to use SeaweedFS instead of moto."""
+
+import functools
+import http.server
+import itertools
+import json
+import multiprocessing
+import os
+import pickle
+import socket
+import threading
+import time
+import uuid
+
+import pytest
+
+import convert
+import readers
+from readers.storage import remote
+from tests import s3_servers
+from tests.support import (
+    SAMPLES,
+    assert_same,
+    converted,
+    dsferry,
+    load,
+    need,
+    numbered,
+    opens,
+    pixels,
+    snapshot,
+    tar_bytes,
+    write,
+)
+
+s3fs = need("s3fs")
+need("moto")
+BIG = [{"image": pixels(n, 300, 300), "label": n, "key": str(n)} for n in range(10)]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with getattr(s3_servers, os.environ.get("S3_SERVER", "moto"))(tmp_path_factory.mktemp("s3")) as port:
+        proxy = s3_servers.Proxy(port).start()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.port}")
+            patch.setattr(remote, "FIRST_WAIT", 0.001)
+            remote._filesystem.cache_clear()
+            yield proxy, s3fs.S3FileSystem(endpoint_url=f"http://127.0.0.1:{port}", use_listings_cache=False)
+    remote._filesystem.cache_clear()
+
+
+@pytest.fixture
+def proxy(server):
+    server[0].fault, server[0].latency = lambda method, path: None, 0
+    server[0].requests.clear()
+    return server[0]
+
+
+@pytest.fixture
+def s3(server):
+    return server[1]
+
+
+@pytest.fixture
+def bucket(s3, proxy):
+    s3.mkdir(name := f"test-{uuid.uuid4().hex}")
+    return f"s3://{name}"
+
+
+def upload(s3, url, folder):
+    s3.pipe({f"{url}/{name}": data for name, data in snapshot(folder).items()})
+    return url
+
+
+def test_every_format_is_written_verified_and_read_in_place(to, bucket, s3, proxy, dst):
+    report = converted(BIG, f"{bucket}/data", to, verify=True, shard_size="1.5MB")
+    assert report.splits["train"].fingerprint == converted(BIG, dst).splits["train"].fingerprint
+    written = [path for method, path in proxy.requests if method == "PUT" and ".dsferry" not in path]
+    assert written[-1].endswith("/data/manifest.json") and not any(".dsferry" in key for key in s3.find(bucket))
+    batch = readers.open(f"{bucket}/data").read([9, 0, 4])
+    assert_same([*batch["image"], *batch["key"]], [BIG[n][name] for name in ("image", "key") for n in (9, 0, 4)])
+
+
+def test_sources_in_a_bucket(bucket, s3, src, dst):
+    write(src, ["images/a/[1] é+.png", "images/a/2.png", "images/b/3.png", "images/.hidden/4.png"])
+    upload(s3, bucket, write(src, {"mri.h5": (SAMPLES / "mri.h5").read_bytes()}))
+    s3.call_s3("put_object", Bucket=bucket[5:], Key="images/a/", Body=b"")
+    converted(src / "mri.h5", dst)
+    upload(s3, f"{bucket}/converted", dst)
+    for name, local in (
+        ("images", "images"),
+        ("images/*/*3.png", "images/*/*3.png"),
+        ("mri.h5", "mri.h5"),
+        ("converted", "mri.h5"),
+    ):
+        assert load(f"{bucket}/{name}").report.splits == load(f"{src}/{local}").report.splits, name
+    for url in (f"{bucket}/nothing", "s3://no-such-bucket/x"):
+        assert dsferry("convert", url, dst.with_name("other")).code == 2
+    assert dsferry("convert", src / "mri.h5", "s3://no-such-bucket/x").code == 2
+
+
+def test_faults_that_pass_are_retried(bucket, s3, proxy, src):
+    upload(s3, f"{bucket}/src", write(src, [f"{n % 2}/{n}.png" for n in range(12)]))
+    turns = {}
+    proxy.fault = lambda method, path: next(
+        turns.setdefault((method, path), itertools.cycle(["500", "cut", "slowdown"] + [None] * 6))
+    )
+    report = converted(f"{bucket}/src", f"{bucket}/dst", verify=True, on_error="skip")
+    assert report.splits == load(src).report.splits and not report.skipped
+
+
+@pytest.mark.parametrize("fault", ["500", "slowdown", "cut"])
+def test_a_read_that_keeps_failing_names_the_object(bucket, s3, proxy, src, dst, fault):
+    upload(s3, f"{bucket}/src", write(src, ["1.png", "2.png"]))
+    converted(BIG, f"{bucket}/data")
+    proxy.requests.clear()
+    proxy.fault = lambda method, path: (
+        fault if method == "GET" and path.endswith(("2.png", "image-00000.bin")) else None
+    )
+    result = dsferry("convert", f"{bucket}/src", dst, "--on-error", "skip")
+    assert result.code == 2 and f"{bucket}/src/2.png: failed 6 times" in result.err and not opens(dst)
+    assert sum(path.endswith("2.png") for _, path in proxy.requests) == 6
+    with pytest.raises(readers.StorageError, match=r"image-00000\.bin: failed 6 times"):
+        list(readers.Loader(readers.open(f"{bucket}/data"), 4))
+
+
+def test_a_stalled_read_says_what_it_waits_for(bucket, proxy):
+    converted(BIG, f"{bucket}/data")
+    data = readers.open(f"{bucket}/data")
+    proxy.fault = lambda method, path: "hang" if path.endswith("image-00000.bin") else None
+    with (
+        pytest.warns(RuntimeWarning, match=r"storage has not answered for .*image-00000\.bin"),
+        pytest.raises(readers.StorageError),
+    ):
+        list(readers.Loader(data, 10, warn_after=0.1, timeout=0.5))
+
+
+def test_resume_overwrite_and_the_lock(bucket, s3, proxy):
+    url, options = f"{bucket}/data", {"shard_size": "1MB"}
+    proxy.fault = lambda method, path: "500" if method == "PUT" and "image-00002" in path else None
+    with pytest.raises(readers.StorageError, match="same command again"):
+        converted(BIG, url, **options)
+    assert not opens(url)
+    proxy.fault = lambda method, path: None
+    lease = {"host": "elsewhere", "pid": 1, "time": time.time()}
+    s3.pipe_file(f"{url}/.dsferry/lock", json.dumps(lease).encode())
+    with pytest.raises(readers.DatasetError, match="another dsferry"):
+        converted(BIG, url, **options)
+    s3.pipe_file(f"{url}/.dsferry/lock", json.dumps(lease | {"time": 0}).encode())
+    assert converted(BIG, url, **options).resumed_shards == 2 and converted(BIG, url, **options).up_to_date
+    old = readers.open(url, check=False)
+    converted(BIG[::-1], url, overwrite=True, **options)
+    with pytest.raises(readers.DatasetError, match="replaced"):
+        old.read([0], ["image"])
+    converted(BIG, url, "lmdb", overwrite=True)
+    assert convert.verify(url, BIG).ok
+    s3.pipe_file(f"{bucket}/theirs/a.txt", b"x")
+    assert "'a.txt'" in dsferry("convert", url, f"{bucket}/theirs").err
+
+
+def _last_label(data, results):
+    results.put(data[9]["label"])
+
+
+def test_forked_workers_and_no_credentials_in_sight(bucket, s3):
+    converted(BIG, f"{bucket}/data", shard_size="1MB")
+    data, context = readers.open(f"{bucket}/data"), multiprocessing.get_context("fork")
+    data.read([0, 5])
+    results = context.Queue()
+    worker = context.Process(target=_last_label, args=(data, results))
+    worker.start()
+    assert results.get(timeout=30) == 9
+    worker.join()
+    assert b"fake-" not in pickle.dumps(data) + s3.cat_file(f"{bucket}/data/manifest.json")
+
+
+@pytest.mark.skipif("S3_SERVER" in os.environ, reason="needs object ACLs")
+def test_an_anonymous_bucket(bucket, s3, dst, monkeypatch):
+    converted(numbered(3), dst)
+    for name, data in snapshot(dst).items():
+        s3.pipe_file(f"{bucket}/{name}", data, ACL="public-read")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    remote._filesystem.cache_clear()
+    try:
+        assert readers.open(bucket)[2]["label"] == 2
+    finally:
+        remote._filesystem.cache_clear()
+
+
+def _epoch(url, cache, results):
+    results.put(
+        sorted(
+            n
+            for batch in readers.Loader(readers.open(url, cache=cache), 3, shuffle=True)
+            for n in batch["label"].tolist()
+        )
+    )
+
+
+def test_the_cache_fetches_each_file_once_for_all_processes(bucket, proxy, tmp_path):
+    converted(BIG, f"{bucket}/data", shard_size="1MB")
+    proxy.requests.clear()
+    proxy.latency, context = 0.02, multiprocessing.get_context("fork")
+    results = context.Queue()
+    jobs = [context.Process(target=_epoch, args=(f"{bucket}/data", tmp_path / "cache", results)) for _ in range(3)]
+    for job in jobs:
+        job.start()
+    assert [results.get(timeout=60) for _ in jobs] == [list(range(10))] * 3
+    for job in jobs:
+        job.join()
+    _epoch(f"{bucket}/data", tmp_path / "cache", results)
+    fetched = [path for method, path in proxy.requests if method == "GET" and "/train/" in path]
+    assert len(fetched) == len(set(fetched)) == 15
+    assert (
+        dsferry("stage", f"{bucket}/data", tmp_path / "staged").code == 0
+        and convert.verify(tmp_path / "staged", BIG).ok
+    )
+
+
+@pytest.fixture
+def website(src):
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=src)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_an_archive_on_a_web_server(website, src, dst, monkeypatch):
+    monkeypatch.setattr(remote, "FIRST_WAIT", 0.001)
+    write(src, {"cifar.tar.gz": tar_bytes(snapshot(SAMPLES / "cifar-10-batches-py"), "w:gz")})
+    url = f"http://me:secret@{website}/cifar.tar.gz?token=secret"
+    result = dsferry("convert", url, dst, "--verify")
+    assert (
+        result.code == 0
+        and readers.open(dst, "test").fingerprint == load(SAMPLES / "cifar-10-batches-py").datasets["test"].fingerprint
+    )
+    missing = dsferry("convert", url.replace("cifar", "nothing"), dst, "--overwrite")
+    assert missing.code == 2 and "nothing.tar.gz" in missing.err
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        down = dsferry(
+            "convert", url.replace(website, f"127.0.0.1:{unused.getsockname()[1]}"), dst, "--overwrite", "--debug"
+        )
+    assert "failed 6 times" in down.err
+    assert "secret" not in str([result, missing, down, (dst / "manifest.json").read_text()])
+
+
+def test_a_dataset_on_a_web_server_that_knows_no_ranges(website, src):
+    converted(BIG, src / "data")
+    assert_same(readers.open(f"http://{website}/data")[7]["image"], BIG[7]["image"])
+    assert load(f"http://{website}/data")["train"]["label"] == list(range(10))
+
+
+def test_any_fsspec_url():
+    url = f"memory://{uuid.uuid4().hex}/data"
+    converted(SAMPLES / "images", url, "webdataset", verify=True)
+    assert readers.open(url, "val")[0]["key"] == "val/cross/000.jpg"

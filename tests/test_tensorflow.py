@@ -1,0 +1,112 @@
+import runpy
+
+import numpy as np
+import pytest
+
+import readers
+from readers.transforms import CenterCrop, Normalize
+from tests.support import ROOT, SAMPLES, assert_same, converted, need, numbered, pixels, python
+
+tf = need("tensorflow")
+import keras  # noqa: E402
+
+from readers.keras import KerasDataset  # noqa: E402
+from readers.tensorflow import tf_dataset  # noqa: E402
+
+
+def labels(batches):
+    return [int(label) for _, column in batches for label in column]
+
+
+def test_shapes_cardinality_and_a_new_order_each_pass(to, dst):
+    converted(numbered(10), dst, to)
+    dataset, loader = tf_dataset(readers.open(dst), 4, shuffle=True), readers.Loader(readers.open(dst), 4, shuffle=True)
+    assert dataset.cardinality() == 3
+    assert dataset.element_spec == (tf.TensorSpec((None, 8, 8, 3), tf.uint8), tf.TensorSpec((None,), tf.int64))
+    for _ in range(2):
+        assert_same([images.numpy() for images, _ in list(dataset)], [batch["image"] for batch in loader])
+
+
+def test_many_fields_text_and_ragged_values(dst):
+    converted([{"image": pixels(n, 8, 9 + n, ()), "raw": b"a\0", "label": n} for n in range(3)], dst)
+    data = readers.open(dst)
+    dataset = tf_dataset(data, 2, fields=["image", "raw", "label"], transform=CenterCrop(6), drop_last=True)
+    assert (
+        dataset.element_spec[0]["image"].shape == (2, 6, 6, 1)
+        and next(iter(dataset))[0]["raw"].numpy().tolist() == [b"a\0"] * 2
+    )
+    assert tf_dataset(data, 1).element_spec[0].shape == (None, 8, None, 1)
+    with pytest.raises(readers.DatasetError, match="CenterCrop"):
+        tf_dataset(data, 2)
+
+
+def test_state(dst):
+    converted(numbered(10), dst)
+    loader = readers.Loader(readers.open(dst), 3, shuffle=True)
+    batches = iter(loader)
+    next(batches)
+    dataset = tf_dataset(readers.open(dst), 3, shuffle=True, state=loader.state_dict())
+    next(iter(dataset))
+    assert dataset.cardinality() == 3 and labels(dataset) == [n for batch in batches for n in batch["label"].tolist()]
+    with pytest.raises(tf.errors.OpError, match="resumed epoch is over"):
+        list(dataset)
+    assert labels(tf_dataset(readers.open(dst), 3, shuffle=True, state=loader.state_dict())) == [
+        n for b in loader for n in b["label"].tolist()
+    ]
+
+
+@pytest.mark.parametrize(
+    "adapter",
+    [tf_dataset, KerasDataset, lambda *a, **k: KerasDataset(*a, workers=3, **k)],
+    ids=["tf", "keras", "workers"],
+)
+def test_two_epochs_of_fit_learn_and_see_each_sample_once(dst, adapter):
+    converted(SAMPLES / "cifar-10-batches-py", dst)
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((32, 32, 3)),
+            layers.Conv2D(16, 5, 2, activation="relu"),
+            layers.MaxPool2D(),
+            layers.Flatten(),
+            layers.Dense(10),
+        ]
+    )
+
+    class LabelSum(keras.metrics.Sum):
+        def update_state(self, labels, predictions, sample_weight=None):
+            super().update_state(labels)
+
+    model.compile(
+        keras.optimizers.Adam(0.01),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=["accuracy", LabelSum(name="sum")],
+    )
+    batches = adapter(readers.open(dst, "train"), batch_size=16, shuffle=True, transform=Normalize(0.3, 0.3))
+    history = model.fit(batches, epochs=2, verbose=0).history
+    assert history["sum"] == [50 * 45] * 2 and history["accuracy"][1] > 0.6 and history["loss"][1] < history["loss"][0]
+
+
+def test_keras_worker_processes_see_a_new_order_each_epoch(dst, tmp_path):
+    converted([{"x": np.float32([n]), "y": np.float32([n])} for n in range(24)], dst)
+    script = """
+import sys, keras, readers
+from readers.keras import KerasDataset
+def note(batch):
+    with open(sys.argv[2], "a") as log:
+        log.write(f"{sorted(batch['x'].ravel().tolist())}\\n")
+    return batch
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+model.compile("sgd", "mae")
+model.fit(KerasDataset(readers.open(sys.argv[1]), 8, shuffle=True, transform=note, workers=2, use_multiprocessing=True), epochs=3, verbose=0)
+"""
+    python(script, dst, tmp_path / "log", timeout=120)
+    assert len(set((tmp_path / "log").read_text().splitlines())) >= 9
+
+
+def test_the_keras_example_learns(dst, monkeypatch, capsys):
+    converted(SAMPLES / "mri.h5", dst, split="val=0.25", group_by=r"patient\d+")
+    monkeypatch.setattr("sys.argv", ["train_keras.py", str(dst)])
+    runpy.run_path(str(ROOT / "examples/train_keras.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.8
