@@ -6,7 +6,20 @@ import pytest
 from PIL import Image
 
 from convert.sources.arrays import hdf5_reading
-from tests.support import SAMPLES, assert_same, converted, encode, h5, load, need, pixels, python, refusal, write
+from tests.support import (
+    SAMPLES,
+    assert_same,
+    converted,
+    dsferry,
+    encode,
+    h5,
+    load,
+    need,
+    pixels,
+    python,
+    refusal,
+    write,
+)
 
 X, Y = np.stack([pixels(n) for n in range(12)]), np.arange(12) % 3
 
@@ -189,7 +202,10 @@ def test_a_file_larger_than_the_memory_allowed(src, dst):
         mask, chunk = dataset.id.read_direct_chunk((0, 0))
         for first in range(4, 1600, 4):
             dataset.id.write_direct_chunk((first, 0), chunk, mask)
-    script = "import convert, sys; convert.convert(*sys.argv[1:], workers=1); print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    script = (
+        "import convert, sys; convert.convert(*sys.argv[1:], workers=1); "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
     assert (
         int(python(script, src, dst)) < 220_000 and sum(p.stat().st_size for p in dst.glob("train/v-*")) == 1600 << 18
     )
@@ -202,7 +218,10 @@ def test_plug_in_filters_load_by_themselves(src, dst):
         python(script, src, dst).strip()
         == converted([{"x": x} for x in X], dst.with_name("plain")).splits["train"].fingerprint
     )
-    hidden = "import sys; sys.modules['hdf5plugin'] = None; from convert.cli import main; sys.stderr = sys.stdout; main(sys.argv[1:])"
+    hidden = (
+        "import sys; sys.modules['hdf5plugin'] = None; from convert.cli import main; "
+        "sys.stderr = sys.stdout; main(sys.argv[1:])"
+    )
     assert 'pip install ".[codecs]"' in python(hidden, "inspect", src)
 
 
@@ -261,3 +280,120 @@ def test_a_file_that_is_open_or_locked_elsewhere_is_read(src, dst):
             python("import convert, sys; print(convert.convert(*sys.argv[1:]).splits['train'].count)", src, dst)
             == "12\n"
         )
+
+
+def save(folder, files):
+    """Each is text, an array, or a dict of arrays, in the format that its name says."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            (folder / name).write_text(content)
+        elif name.endswith(".npy"):
+            np.save(folder / name, content)
+        elif name.endswith(".npz"):
+            np.savez(folder / name, **content)
+        else:
+            h5(folder / name, content)
+    return folder
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+@pytest.mark.parametrize("layout", ["npy", "npz"])
+@pytest.mark.parametrize("names", [("images", "masks"), ("imgs", "gts")])
+def test_plural_names_do_not_cut_pictures_into_rows(src, names, layout, channels):
+    pairs = [{names[0]: pixels(n, 16, 16, channels), names[1]: pixels(n, 16, 16, ()) % 3} for n in range(4)]
+    for n, pair in enumerate(pairs):
+        save(src, {f"{n:03}.npz": pair} if layout == "npz" else {f"{k}/{n:03}.npy": v for k, v in pair.items()})
+    data = load(src)
+    assert data.datasets["train"].schema[names[1]].kind == "mask"
+    for name in names:
+        assert_same(data["train"][name], [pair[name] for pair in pairs])
+
+
+def test_folders_that_name_splits_are_not_classes(src):
+    files = {f"coil_{s}/file{n}.h5": {"kspace": np.zeros((3, 8, 6 + n))} for s in ("train", "val") for n in range(2)}
+    data = load(save(src, files))
+    assert {split: list(fields) for split, fields in data.items()} == {s: ["kspace", "key"] for s in ("train", "val")}
+
+
+def test_a_table_labels_the_samples_that_it_names(src):
+    files = {f"train/{n % 2}/id{n:03}.npy": np.full((3, 20), n) for n in range(6)}
+    rows = "id,target\n" + "".join(f"id{n:03},{n // 3}\n" for n in reversed(range(6)))
+    data = load(save(src, files | {"train_labels.csv": rows}))
+    assert data["train"]["label"] == [value[0, 0] // 3 for value in data["train"]["data"]] and not data.warnings
+    data = load(save(src, {"train_labels.csv": "id,target\nother,1\n"}))
+    assert "label" not in data["train"] and "did not use 'train_labels.csv'" in data.warnings
+
+
+def test_a_table_labels_a_stack_in_order(src):
+    save(src, {"images.npy": X[:3], "labels.csv": "label\ndog\ncat\ndog\n"})
+    data = load(src)
+    assert data["train"]["label"] == [1, 0, 1] and data.datasets["train"].classes == ["cat", "dog"]
+    for rows in ("label\ndog\ncat\n", "row,label\n2,dog\n0,cat\n1,dog\n"):
+        data = load(save(src, {"labels.csv": rows}))
+        assert "label" not in data["train"] and "labels.csv" in data.warnings
+
+
+def test_a_short_series_of_files_is_not_a_set_of_fields(src):
+    files = {f"train/a{n}.npy": np.full((3, 20), n) for n in range(4)}
+    assert "--sample-axis none" in refusal(save(src, files))
+    save(src, {"train_labels.csv": "id,target\na0,5\na1,6\na2,7\na3.npy,8\n"})
+    assert load(src).labels() == {"a0": 5, "a1": 6, "a2": 7, "a3": 8}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"all.h5": {"cat": X[:7], "dog": X[7:]}},
+        {"all.h5": {"cat/images": X[:7], "dog/images": X[7:]}},
+        {"pets_cat.h5": {"images": X[:7]}, "pets_dog.h5": {"images": X[7:]}},
+        {"cat/part0.h5": {"images": X[:7]}, "dog/part0.h5": {"images": X[7:]}},
+        {"cat.npy": X[:7].reshape(7, -1), "dog.npy": X[7:].reshape(5, -1)},
+    ],
+)
+def test_one_stack_for_each_class(src, files):
+    data = load(save(src, files))
+    assert list(data.labels().values()) == ["cat"] * 7 + ["dog"] * 5
+    assert_same(np.reshape(next(iter(data["train"].values())), X.shape), X)
+
+
+@pytest.mark.parametrize("files", [{"all.h5": {"cat": X[:6], "dog": X[6:]}}, {"cat.npy": X[:6], "dog.npy": X[6:]}])
+def test_equally_long_stacks_could_be_classes_or_fields(src, files):
+    message = refusal(save(src, files))
+    assert "--sample-axis 0 --label-regex '(.+):'" in message and "--field cat=cat --field dog=dog" in message
+    data = load(src, sample_axis=0, label_regex="(.+):")
+    assert list(data.labels().values()) == ["cat"] * 6 + ["dog"] * 6
+    assert_same(data["train"]["data"], list(X))
+    assert_same(load(src, field=["cat=cat", "dog=dog"])["train"]["dog"], list(X[6:]))
+
+
+def test_views_of_one_sample_are_fields(src):
+    assert list(load(h5(src / "a.h5", {"clean": X, "noisy": X // 2}))["train"]) == ["clean", "noisy"]
+
+
+@pytest.mark.parametrize(
+    ("files", "names"),
+    [
+        ({"level_2_{}_x.h5": {"x": X}, "level_2_{}_y.h5": {"y": Y.reshape(-1, 1, 1, 1)}}, ["x", "y"]),
+        ({"k-{}-imgs.npz": {"arr_0": X}, "k-{}-labels.npz": {"arr_0": Y}}, ["imgs", "labels"]),
+        ({"{}.npz": {"arr_0": X, "arr_1": Y}}, ["data", "label"]),
+        ({"{}.npz": {"X": np.moveaxis(X, 0, -1), "y": Y[:, None]}}, ["X", "y"]),
+        ({"{}.mat": {"X": np.moveaxis(X, 0, -1), "y": Y[None]}}, ["X", "y"]),
+    ],
+)
+def test_samples_and_labels_apart_unnamed_or_along_the_last_axis(src, files, names):
+    data = load(save(src, {name.format(s): arrays for name, arrays in files.items() for s in ("train", "test")}))
+    for split in ("train", "test"):
+        assert [(f.name, f.kind) for f in data.report.splits[split].fields] == [
+            (names[0], "image"),
+            (names[1], "label"),
+        ]
+        assert_same(data[split][names[0]], list(X))
+        assert data[split][names[1]] == Y.tolist()
+
+
+def test_the_last_axis_is_advised_where_nothing_settles_it(src, dst):
+    h5(src / "a.mat", {"signal": np.arange(120.0).reshape(20, 6), "angle": np.ones((4, 6))})
+    assert "--sample-axis -1" in refusal(src)
+    assert_same(load(src, sample_axis=-1)["train"]["signal"], list(np.arange(120.0).reshape(20, 6).T))
+    assert dsferry("convert", src, dst, "--sample-axis", "-1").code == 0

@@ -155,3 +155,42 @@ def test_parquet(src, with_metadata):
     file = src / "test-00000-of-00001.parquet"
     file.write_bytes(file.read_bytes()[:-9])
     assert "test-00000-of-00001.parquet: the Parquet file is cut short" in refusal(src)
+
+
+def parquet_files(folder, paths):
+    """Each has one row, which holds its path."""
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        need("pyarrow.parquet").write_table(need("pyarrow").table({"path": [path]}), folder / path)
+    return folder
+
+
+def test_each_series_of_files_is_a_split(src):
+    names = ("train", "validation_matched", "validation_mismatched", "test", "unsupervised")
+    paths = {name: [f"plain/{name}-0000{n}-of-00002.parquet" for n in range(2)] for name in names}
+    data = load(parquet_files(src, [path for series in paths.values() for path in series]))
+    assert {name: split["path"] for name, split in data.items()} == paths
+
+
+def test_configurations_are_not_merged(src):
+    parquet_files(src, [f"{c}/{s}-00000-of-00001.parquet" for c in ("cropped", "full") for s in ("train", "test")])
+    assert "'cropped', 'full'" in refusal(src)
+    assert load(src / "full")["test"]["path"] == ["full/test-00000-of-00001.parquet"]
+
+
+def test_partitions_are_merged(src):
+    paths = [f"year={year}/train.parquet" for year in (2020, 2021)]
+    assert load(parquet_files(src, paths))["train"]["path"] == paths
+
+
+def test_an_lmdb_file_for_each_class(src):
+    for n, name in enumerate(("bedroom_train", "church_outdoor_train", "church_outdoor_val")):
+        environment(src / f"{name}_lmdb", {b"f%d" % n: encode(pixels(n), "WEBP")})
+    data = load(src)
+    assert (data.labels(), data.labels("val")) == ({"f0": "bedroom", "f1": "church_outdoor"}, {"f2": "church_outdoor"})
+
+
+def test_lmdb_files_of_the_same_pictures_are_not_joined_end_to_end(src):
+    for name, side in (("HR", 16), ("LR_bicubic_X2", 8)):
+        environment(src / f"DIV2K_train_{name}.lmdb", {b"0001_s001": encode(pixels(0, side, side))})
+    assert "same keys" in refusal(src)

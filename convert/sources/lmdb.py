@@ -11,10 +11,11 @@ from convert import lmdb_pages
 from convert.image_headers import image_type
 from convert.options import Options
 from convert.sources import datum, naming
+from convert.sources.arrays.roles import could_be_class, is_part
 from convert.sources.blobs import Blob, Ranges
 from convert.sources.census import Census
-from convert.sources.merging import merge_parts
-from convert.sources.model import KEY, Bad, Converted, Entry, InMemory, Source, image_files
+from convert.sources.merging import distinctive, label_parts, merge_parts, splits_of
+from convert.sources.model import KEY, Bad, Converted, Entry, InMemory, Source, Split, image_files
 from convert.sources.tree import Tree
 from convert.sources.values import as_text, each
 from readers.errors import DatasetError
@@ -31,7 +32,33 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     parts = {path: _read_one(blob, source) for path, blob in zip(paths, tree.seekable(paths), strict=True)}
     source.used |= {path for path in census.others() if path.endswith(("lock.mdb", "-lock"))}
     source.splits = merge_parts(tree, parts)
+    if all([field.name for field, _ in entries] == ["image", "key"] for entries in parts.values()):
+        _tell_apart(tree, parts, source)
     return source
+
+
+def _tell_apart(tree: Tree, parts: dict[str, list[Entry]], source: Source) -> None:
+    """Several files of bare images in one split may be classes, as in LSUN, or versions of the same pictures."""
+    splits = splits_of(tree, list(parts))
+    folders = [path.removesuffix("/data.mdb").rpartition("/")[2] for path in parts]
+    names = dict(zip(parts, distinctive(folders), strict=True))
+    for paths in splits.values():
+        seen: dict[tuple[Any, ...], str] = {}
+        for path in paths:
+            keys = parts[path][1][1]
+            ends = tuple(keys.read(np.array([0, len(keys) - 1])))
+            # Records that are merely numbered share their keys by chance.
+            versions = not could_be_class(names[path]) or not ends[0].isdigit()
+            if seen.setdefault((len(keys), *ends), path) != path and versions and not is_part(path):
+                raise DatasetError(
+                    f"{tree.name}: {seen[len(keys), *ends]!r} and {path!r} have the same keys, so they may be "
+                    "versions of the same pictures. Convert them apart, or name each as SPLIT=PATH."
+                )
+    sized = {split: [(names[path], len(parts[path][0][1])) for path in paths] for split, paths in splits.items()}
+    if found := label_parts(sized, could_be_class):
+        source.notes.append("took the label from the name of each LMDB file")
+    for split, entry in found.items():
+        source.splits[split] = Split.of([*source.splits[split].entries(), entry])
 
 
 def _read_one(blob: Blob, source: Source) -> list[Entry]:

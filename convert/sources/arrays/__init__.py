@@ -1,16 +1,13 @@
 """HDF5, .npz and .npy files, under one set of rules."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from convert.options import Options
-from convert.sources import labels, naming
-from convert.sources.arrays import fields, npy, stacking
-from convert.sources.arrays.stored import Container, Stored, as_json
-from convert.sources.arrays.units import Unit, file_splits, units_of
+from convert.sources import naming
+from convert.sources.arrays import attributes, classes, fields, npy, regrouping, roles, stacking, tables
+from convert.sources.arrays.stored import Container
+from convert.sources.arrays.units import Parts, Unit, file_splits, units_of
 from convert.sources.census import Census
 from convert.sources.model import KEY, Entry, InMemory, Joined, Numbered, Source, Split
 from convert.sources.tree import Tree, join
@@ -18,30 +15,38 @@ from readers.errors import DatasetError
 from readers.schema import Field
 from readers.text import listed
 
-_MOST_ATTRIBUTES = 256
-Parts = dict[str, tuple[Stored, int | None]]
+_MOST_TABLES = 32
 
 
 def read(tree: Tree, census: Census, options: Options) -> Source:
     source, kept = Source({}), dict[str, Any]()
     units = _units(tree, census, source, kept)
-    classes = _class_names(units, kept, options)
-    units = _wanted(tree, units, options, kept)
-    counts = Counter(unit.split for unit in units)
-    several = max(counts.values()) > 1
-    axis = stacking.choose_axis(units, several, options, source.notes)
+    class_names = classes.take_names(units, kept, options)
+    units = _wanted(tree, regrouping.paired(units), options, kept)
+    units = regrouping.by_class(units, options, source.warnings)
+    beside = {path: tables.read(tree, path) for path in tables.named_as_tables(census)[:_MOST_TABLES]}
+    several = max(Counter(unit.split for unit in units).values()) > 1
+    if several and options.sample_axis is None and classes.are_listed(units, beside):
+        axis = None
+    else:
+        axis = stacking.choose_axis(units, several, options, source.notes)
     by_split: dict[str, list[tuple[Unit, Parts]]] = {}
     for unit in units:
         parts = stacking.per_sample(unit, axis, bool(options.picks))
         kept |= {array.path: array for name, array in unit.arrays.items() if name not in parts}
         by_split.setdefault(unit.split or "train", []).append((unit, parts))
     keyed = several or options.sample_axis is not None or axis is None
-    entries = {split: _entries(by_split[split], keyed, classes, options) for split in naming.in_split_order(by_split)}
-    if axis is None and not any(naming.is_mask(field.name) for found in entries.values() for field, _ in found):
-        for split, entry in _sample_labels(by_split, source).items():
+    entries = {name: _entries(by_split[name], keyed, class_names, options) for name in naming.in_split_order(by_split)}
+    if not any(roles.is_mask(field.name) for found in entries.values() for field, _ in found):
+        for split, entry in classes.sample_labels(by_split, axis, beside, options, source).items():
             entries[split].append(entry)
+    if unused := [path for path in beside if path not in source.used]:
+        source.warnings.append(
+            f"did not use {listed(unused)}, which may hold labels. Beside arrays with no labels of their own, a CSV "
+            "file is used if it has a header, one column of labels, and one row for each sample"
+        )
     source.splits = {split: Split.of(found) for split, found in entries.items()}
-    _keep(kept, source)
+    attributes.keep(kept, source)
     if not options.channels_first and any(map(_looks_channels_first, next(iter(source.splits.values())).fields)):
         source.notes.append("kept an array of 3 x height x width as it is; --channels-first would make it an image")
     return source
@@ -64,9 +69,9 @@ def _units(tree: Tree, census: Census, source: Source, kept: dict[str, Any]) -> 
         source.linked |= container.linked
         source.warnings += container.warnings[: max(0, 10 - len(source.warnings))]
         name = naming.as_key(join(path.rpartition("/")[0], naming.stem(path)))
-        for owner, attributes in container.attributes.items():
+        for owner, values in container.attributes.items():
             prefix = join(name if len(paths) > 1 else "", owner)
-            kept |= {join(prefix, key): value for key, value in attributes.items()}
+            kept |= {join(prefix, key): value for key, value in values.items()}
         if not container.arrays:
             source.warnings.append(f"{blob.name}: holds no arrays")
         units += units_of(container, name, splits[path])
@@ -77,39 +82,6 @@ def _units(tree: Tree, census: Census, source: Source, kept: dict[str, Any]) -> 
         loose.arrays += npy.open_npy(blob, naming.as_key(path.removesuffix(".npy")), tree.scratch, blob.name)
     units += units_of(loose, "", None)
     return sorted(units, key=lambda unit: naming.natural(unit.key))
-
-
-def _class_names(units: list[Unit], kept: dict[str, Any], options: Options) -> tuple[str, ...] | None:
-    """From an array or attribute such as `list_classes`, which is taken out of its unit."""
-    picked, found = {pick.source for pick in options.picks}, []
-    for unit in units:
-        lengths = Counter(array.shape[:1] for array in unit.arrays.values())
-        for name, array in list(unit.arrays.items()):
-            if naming.is_class_names(name) and array.dtype.kind in "OSU" and array.shape and name not in picked:
-                names = _as_names(array.whole())
-                has_ids = any(naming.is_label(n) and a.dtype.kind in "iu" for u in units for n, a in u.arrays.items())
-                if has_ids and (lengths[array.shape[:1]] == 1 or len(set(names)) == len(names)):
-                    found.append(tuple(names))
-                    del unit.arrays[name]
-    for name, value in kept.items():
-        if (
-            naming.is_class_names(name.rpartition("/")[2])
-            and np.ndim(value) == 1
-            and np.asarray(value).dtype.kind in "OSU"
-        ):
-            found.append(tuple(_as_names(value)))
-    if len(set(found)) > 1:
-        raise DatasetError(
-            f"the files name their classes differently: {listed(found[0])} and {listed(max(set(found) - {found[0]}))}."
-        )
-    return found[0] if found else None
-
-
-def _as_names(value: Any) -> list[str]:
-    return [
-        item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
-        for item in np.ravel(value).tolist()
-    ]
 
 
 def _wanted(tree: Tree, units: list[Unit], options: Options, kept: dict[str, Any]) -> list[Unit]:
@@ -151,29 +123,19 @@ def _wanted(tree: Tree, units: list[Unit], options: Options, kept: dict[str, Any
 
 
 def _entries(
-    units: list[tuple[Unit, Parts]], keyed: bool, classes: tuple[str, ...] | None, options: Options
+    units: list[tuple[Unit, Parts]], keyed: bool, class_names: tuple[str, ...] | None, options: Options
 ) -> list[Entry]:
     first_unit, first = units[0]
     for unit, parts in units:
         if parts.keys() != first.keys():
             raise DatasetError(
                 f"{next(iter(unit.arrays.values())).file}: {unit.key!r} has the arrays {listed(list(parts), 10)}, but "
-                f"{first_unit.key!r} has {listed(list(first), 10)}. Pick those that all have with --field, or convert them apart."
+                f"{first_unit.key!r} has {listed(list(first), 10)}. "
+                "Pick those that all have with --field, or convert them apart."
             )
     raw = {pick.source for pick in options.picks if pick.kind == "bytes"}
     entries = fields.refine([fields.gather(name, [parts[name] for _, parts in units], name in raw) for name in first])
-    ids = [field.name for field, _ in entries if field.kind == "label"]
-    for at, (field, column) in enumerate(entries):
-        enum = first[field.name][0].enum or {}
-        own = (
-            tuple(enum[number] for number in range(len(enum))) if enum and set(enum) == set(range(len(enum))) else None
-        )
-        if field.kind == "label" and (
-            names := own or (classes if len(ids) == 1 or field.name == min(ids, key=len) else None)
-        ):
-            ends = [(min(part), max(part)) for part in [labels.read_all(column)] if part]
-            labels.expect_in_range(list(np.ravel(ends)), names, first[field.name][0].file)
-            entries[at] = replace(field, classes=names), column
+    entries = classes.named(entries, first, class_names)
     if keyed and "key" not in first:
         lengths = [
             None if axis is None else array.shape[axis]
@@ -191,42 +153,3 @@ def _entries(
             )
         )
     return entries
-
-
-def _sample_labels(by_split: dict[str, list[tuple[Unit, Parts]]], source: Source) -> dict[str, Entry]:
-    """For one sample a file or group: a label from an attribute that all have, or else from their folders."""
-    units = {split: [unit for unit, _ in pairs] for split, pairs in by_split.items()}
-    for name in filter(naming.is_label, next(iter(units.values()))[0].attributes):
-        having = {s: us for s, us in units.items() if all(np.size(u.attributes.get(name, ())) == 1 for u in us)}
-        if having:
-            source.notes.append(f"took the label from the attribute {name!r}")
-            return labels.encode(
-                {s: [_as_names(u.attributes[name])[0] for u in us] for s, us in having.items()}, source.warnings
-            )
-
-    def folder(unit: Unit) -> str:
-        return next((part for part in unit.folder.split("/") if part.lower() not in naming.SPLITS), "")
-
-    having = {split: list(map(folder, found)) for split, found in units.items() if all(map(folder, found))}  # type: ignore[arg-type]
-    known = {str(name) for names in having.values() for name in names}
-    if not 1 < len(known) < sum(map(len, having.values())):
-        return {}
-    source.notes.append("took the label from each sample's folder or group")
-    return labels.encode(having, source.warnings, known=known)  # type: ignore[arg-type]
-
-
-def _keep(kept: dict[str, Any], source: Source) -> None:
-    dropped = []
-    for name, value in kept.items():
-        try:
-            if len(source.attributes) >= _MOST_ATTRIBUTES or (isinstance(value, Stored) and value.size > 1 << 20):
-                raise ValueError("too large")
-            source.attributes[name] = as_json(value.whole() if isinstance(value, Stored) else value)
-        except ValueError:
-            dropped.append(name)
-    if source.attributes:
-        source.notes.append(f"kept in the manifest, as they are not per-sample: {listed(list(source.attributes))}")
-    if dropped:
-        source.warnings.append(
-            f"left out, as they are not per-sample and too large or odd for the manifest: {listed(dropped)}"
-        )

@@ -11,6 +11,7 @@ import numpy as np
 from convert.fields import MismatchError, dtype_name, widen
 from convert.image_headers import image_type
 from convert.sources import naming
+from convert.sources.arrays.roles import is_mask
 from convert.sources.arrays.stored import Stored, as_json
 from convert.sources.model import Bad, Column, Converted, Entry, Joined, image_files, label
 from convert.sources.values import as_text, each
@@ -25,7 +26,7 @@ def sample_shape(array: Stored, axis: int | None) -> tuple[int, ...]:
 
 
 def gather(name: str, parts: Sequence[tuple[Stored, int | None]], as_bytes: bool) -> Entry:
-    """One field from each unit's array and its sample axis. Numbers come as plain arrays; `refine` tells their kinds."""
+    """One field from each unit's array and its sample axis. Numbers are plain arrays until `refine`."""
     column: Column = (
         Joined([array.column(axis) for array, axis in parts]) if len(parts) > 1 else parts[0][0].column(parts[0][1])
     )
@@ -66,7 +67,7 @@ def _unboxed(value: Any) -> Any:
 
 def _strings(name: str, column: Column, shape: tuple[int, ...], dtype: np.dtype[Any], as_bytes: bool) -> Entry:
     """Variable-length arrays, text, bytes or image files."""
-    inner = (dtype.metadata or {}).get("vlen")
+    inner = dtype.metadata.get("vlen") if dtype.metadata else None
     numeric = inner is not None and inner is not str and inner is not bytes
     if any(size != 1 for size in shape):
         if numeric:
@@ -78,7 +79,7 @@ def _strings(name: str, column: Column, shape: tuple[int, ...], dtype: np.dtype[
     few = [] if numeric and inner != np.uint8 else [_content(v) for v in column.read(np.arange(min(len(column), 8)))]
     content = partial(_padded_content, dtype.itemsize) if dtype.kind == "S" else _content
     if any(map(image_type, few)):
-        return image_files(name, "mask" if naming.is_mask(name) else "image"), Converted(column, partial(each, content))
+        return image_files(name, "mask" if is_mask(name) else "image"), Converted(column, partial(each, content))
     if numeric:
         return Field(name, "array", dtype_name(np.dtype(inner)), (None,)), column
     if as_bytes or dtype.kind == "V" or any(isinstance(as_text(data), Bad) for data in few):
@@ -99,7 +100,7 @@ def is_mask_of(field: Field, other: Field) -> bool:
     """Whether `field` holds class ids for each pixel or voxel of `other`."""
     size = field.shape[:-1] if field.shape[2:] == (1,) else field.shape
     fits = bool(other.encoding) or (len(size) > 1 and size in (other.shape, other.shape[:-1], other.shape[1:]))
-    return fits and len(size) > 1 and np.dtype(field.dtype).kind in "iub" and not naming.is_mask(other.name)
+    return fits and len(size) > 1 and np.dtype(field.dtype).kind in "iub" and not is_mask(other.name)
 
 
 def refine(entries: list[Entry]) -> list[Entry]:
@@ -109,9 +110,9 @@ def refine(entries: list[Entry]) -> list[Entry]:
         if field.kind == "array":
             whole = np.dtype(field.dtype).kind in "iu"
             others = [other for other, _ in entries if other is not field and (other.dtype or other.encoding)]
-            if whole and field.shape in ((), (1,)) and naming.is_label(field.name):
+            if whole and all(size == 1 for size in field.shape) and naming.is_label(field.name):
                 field, column = label(field.name), Converted(column, _flattened) if field.shape else column
-            elif naming.is_mask(field.name) and any(is_mask_of(field, other) for other in others):
+            elif is_mask(field.name) and any(is_mask_of(field, other) for other in others):
                 field = replace(field, kind="mask")
             elif field.dtype == "uint8" and is_picture(field) and not naming.is_label(field.name):
                 field = replace(field, kind="image")

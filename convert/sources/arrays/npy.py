@@ -42,7 +42,8 @@ def open_npy(blob: Blob, path: str, scratch: str, file: str) -> list[Stored]:
     def open_member(names: tuple[str, ...], kind: np.dtype[Any], axis: int | None) -> Column:
         offset, inner, sizes, steps = 0, dtype, list(shape), list(strides)
         for name in names:
-            inner, at = (inner.base.fields or {})[name][:2]
+            columns: Any = inner.base.fields
+            inner, at = columns[name][:2]
             offset, sizes = offset + at, sizes + list(inner.shape)
             steps += [inner.base.itemsize * math.prod(inner.shape[axis + 1 :]) for axis in range(len(inner.shape))]
         first = (1, 0) if axis is None else (sizes.pop(axis), steps.pop(axis))

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from convert.sources import naming
+from convert.sources.arrays.roles import is_mask
 from convert.sources.arrays.stored import Container, Stored
 from convert.sources.census import IMAGE_SUFFIXES
 from convert.sources.tree import join
 
 # More arrays than this with unrelated names and one rank are samples rather than fields.
 _MANY = 8
+# A unit's fields by name, each with its own sample axis.
+Parts = dict[str, tuple[Stored, int | None]]
 
 
 @dataclass
@@ -33,7 +36,7 @@ def _take_split(path: str) -> tuple[str | None, str]:
             rest = naming.without_split(part)
             is_group = at < len(parts) - 1
             # `trainX` names a split, but `TestArray` and `bullet_train_7` only contain the word.
-            if part.isalpha() and rest and not (naming.is_data(rest) or naming.is_mask(rest)):
+            if part.isalpha() and rest and not (naming.is_data(rest) or is_mask(rest)):
                 continue
             if is_group and set(naming.words(rest)) <= naming.FILLERS - naming.IMAGES:
                 return split, "/".join(parts[:at] + parts[at + 1 :])
@@ -58,9 +61,9 @@ def units_of(container: Container, file: str, split: str | None) -> list[Unit]:
         own, name = _take_split(array.path)
         by_split[own or split][name if name not in by_split[own or split] else array.path] = array
     units = []
-    for name, arrays in by_split.items():
+    for found, arrays in by_split.items():
         for key, members in _samples(arrays).items():
-            unit = Unit(name, join(file, key), (key or file).rpartition("/")[0], members)
+            unit = Unit(found, join(file, key), (key or file).rpartition("/")[0], members)
             group = next(iter(members.values())).path.rpartition("/")[0]
             unit.attributes = container.attributes.get(group, {})
             units.append(unit)
@@ -69,6 +72,8 @@ def units_of(container: Container, file: str, split: str | None) -> list[Unit]:
 
 def _samples(arrays: dict[str, Stored]) -> dict[str, dict[str, Stored]]:
     """The arrays by sample or part, then by field. What belongs to no sample goes under the empty key."""
+    if positional := _positional(arrays):
+        return {"": positional}
     groups: dict[str, dict[str, Stored]] = defaultdict(dict)
     for path, array in arrays.items():
         group, _, leaf = path.rpartition("/")
@@ -79,6 +84,17 @@ def _samples(arrays: dict[str, Stored]) -> dict[str, dict[str, Stored]]:
     return found | ({"": _shortened(rest)} if rest else {})
 
 
+def _positional(arrays: dict[str, Stored]) -> dict[str, Stored]:
+    """The fields of `np.savez(file, x, y)`. Unnamed arrays that are alike are samples or parts instead."""
+    forms = {(len(array.shape), array.dtype) for array in arrays.values()}
+    if len(forms) < 2 or not all(re.fullmatch(r"arr_\d+", name) for name in arrays):
+        return {}
+    x, y = arrays.get("arr_0"), arrays.get("arr_1")
+    if len(arrays) == 2 and x and y and y.dtype.kind in "iu" and y.shape in (x.shape[:1], (*x.shape[:1], 1)):
+        return {"data": x, "label": y}
+    return arrays
+
+
 def _shortened(arrays: dict[str, Stored]) -> dict[str, Stored]:
     """Names without a group that all share."""
     while len({path.partition("/")[0] for path in arrays}) == 1 and all("/" in path for path in arrays):
@@ -87,7 +103,7 @@ def _shortened(arrays: dict[str, Stored]) -> dict[str, Stored]:
 
 
 def _is_role(name: str) -> bool:
-    return bool(name) and not re.search(r"\d", name) and (naming.is_data(name) or naming.is_mask(name))
+    return bool(name) and not re.search(r"\d", name) and (naming.is_data(name) or is_mask(name))
 
 
 def _group_per_sample(groups: dict[str, dict[str, Stored]]) -> dict[str, dict[str, Stored]]:
@@ -123,6 +139,8 @@ def _array_per_sample(groups: dict[str, dict[str, Stored]]) -> dict[str, dict[st
             leaves = list(members)
         elif (digits and len(numbered) + len(groups) > 2) or (set(numbered) & set(deep) and _same_numbers(numbered)):
             leaves = numbered
+        elif len(deep) == len(members) > 2 and len(families) == 1 and all(leaf[-1:].isdigit() for leaf in members):
+            leaves = deep
         else:
             many = len(deep) == len(members) > _MANY and not any(map(_is_role, members))
             leaves = list(members) if many and len({array.dtype for array in members.values()}) == 1 else []
