@@ -150,8 +150,8 @@ def test_tiny_imagenet(src):
 
 @pytest.mark.parametrize(
     "pattern",
-    [("images/{}.jpg", "masks/{}.png"), ("train/images/{}.jpg", "train/labels/{}.png"), ("images/train/{}.jpg", "annotations/train/{}.png"),
-     ("train/{}.jpg", "train_masks/{}_mask.png")],
+    [("images/{}.jpg", "masks/{}.png"), ("train/images/{}.jpg", "train/labels/{}.png"),
+     ("images/train/{}.jpg", "annotations/train/{}.png"), ("train/{}.jpg", "train_masks/{}_mask.png")],
 )  # fmt: skip
 def test_images_with_masks(src, pattern):
     image, mask = (text.format for text in pattern)
@@ -223,3 +223,98 @@ def test_mixed_kinds_need_from(src):
 def test_nothing_to_convert(src):
     assert "It is empty" in refusal(src)
     assert "1 .md" in refusal(write(src, {"a.md": "hello"}))
+
+
+def with_masks(src, image, mask, names="ab"):
+    masks = {mask.format(name): encode(np.full((8, 10), n, np.uint8)) for n, name in enumerate(names)}
+    return write(src, dict.fromkeys(image.format(name) for name in names) | masks)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/{}.jpg", "annotations/trimaps/{}.png"),
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png"),
+        ("PNGImages/{}.png", "PedMasks/{}_mask.png"),
+        ("Original/{}.png", "Ground Truth/{}.png"),
+        ("Task1-2_Training_Input/{}.jpg", "Task1_Training_GroundTruth/{}_segmentation.png"),
+        ("leftImg8bit/train/{}_leftImg8bit.png", "gtFine/train/{}_gtFine_labelIds.png"),
+        ("train/{}.png", "trainannot/{}.png"),
+        ("train/{}.png", "train_labels/{}_L.png"),
+        ("train/{}.jpg", "train/{}_mask.png"),
+        ("{}/images/x.png", "{}/masks/x.png"),
+    ],
+)
+def test_masks_however_they_are_named(src, image, mask):
+    data = load(with_masks(src, image, mask))["train"]
+    assert list(data) == ["image", "mask", "key"] and [m[0, 0] for m in data["mask"]] == [0, 1]
+    assert data["key"] == [image.format(name) for name in "ab"]
+
+
+def test_masks_within_class_folders(src):
+    with_masks(src, "benign/{}.png", "benign/{}_mask.png")
+    data = load(with_masks(src, "malignant/{}.png", "malignant/{}_mask.png"))
+    assert data["train"]["label"] == [0, 0, 1, 1] and [m[0, 0] for m in data["train"]["mask"]] == [0, 1, 0, 1]
+
+
+def test_folders_that_no_two_splits_share_are_not_the_classes_of_masked_images(src):
+    with_masks(src, "images/train/bonn/{}.png", "masks/train/bonn/{}.png")
+    data = load(with_masks(src, "images/val/ulm/{}.png", "masks/val/ulm/{}.png"))
+    assert list(data["train"]) == list(data["val"]) == ["image", "mask", "key"]
+
+
+def test_a_split_without_masks_has_no_mask_field(src):
+    data = load(write(with_masks(src, "train/{}.jpg", "train_masks/{}_mask.png"), ["test/c.jpg"]))
+    assert (list(data["train"]), list(data["test"])) == (["image", "mask", "key"], ["image", "key"])
+
+
+def test_masks_for_only_some_classes_are_left_out_with_a_warning(src):
+    with_masks(src, "test/crack/{}.png", "ground_truth/crack/{}_mask.png")
+    data = load(write(src, ["train/good/a.png", "test/good/a.png"]))
+    assert list(data.labels("test").values()) == ["crack", "crack", "good"] and "'test/good' have none" in data.warnings
+
+
+def test_two_sets_of_masks_are_refused(src):
+    with_masks(src, "images/{}.jpg", "SegmentationClass/{}.png")
+    assert "all hold masks" in refusal(with_masks(src, "images/{}.jpg", "SegmentationObject/{}.png"))
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [["ford_gt", "mustang"], ["lie", "truth"], ["cat", "dog", "picture_frame", "ski_mask"], ["00000", "00001"]],
+)
+def test_classes_that_only_sound_like_something_else(src, classes):
+    assert list(load(write(src, [f"{name}/1.png" for name in classes])).labels().values()) == classes
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["train/1.png", "test1/1.png"], {"train": False, "test": False}),
+        (
+            ["s_train/s_train/a/1.png", "s_train/s_train/b/1.png", "s_test/s_test/a/1.png", "s_pred/s_pred/1.png"],
+            {"train": True, "test": True, "pred": False},
+        ),
+    ],
+)
+def test_splits_named_alike(src, names, expected):
+    assert {split: "label" in fields for split, fields in load(write(src, names)).items()} == expected
+
+
+@pytest.mark.parametrize("folders", [["box_train", "box_test", "query"], ["trainA", "trainB", "testA", "testB"]])
+def test_folders_that_are_partly_splits_are_refused(src, folders):
+    assert "SPLIT=PATH" in refusal(write(src, [f"{folder}/1.png" for folder in folders]))
+    assert load(src, label_regex="^([^/]+)/").datasets["train"].classes == sorted(folders)
+    assert list(load([f"{folder}={src}/{folder}" for folder in folders])[folders[0]]) == ["image", "key"]
+
+
+@pytest.mark.parametrize("names", [["00000/000001.jpg", "00001/000011.jpg"], ["part1/a.jpg", "part2/b.jpg"]])
+def test_shards_are_not_classes(src, names):
+    data = load(write(src, names))
+    assert list(data["train"]) == ["image", "key"] and "'([^/]+)/[^/]+$'" in data.warnings
+    assert list(load(src, label_regex="([^/]+)/[^/]+$").labels()) == names
+
+
+@pytest.mark.parametrize("name", ["labels/a.txt", "imagelabels.mat", "train_test_split.txt"])
+def test_unused_files_that_look_like_labels_get_a_warning(src, name):
+    assert name in load(write(src, {"images/a.jpg": None, name: "0 .5 .5\n"})).warnings

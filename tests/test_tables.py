@@ -159,3 +159,69 @@ def test_a_name_in_two_folders_needs_its_folder(src):
     images = ["x/1.png", "y/1.png"]
     assert "Give its folder" in refusal(folder(src, "1.png,5\n", images=images))
     assert load(folder(src, "y/1.png,5\nx/1.png,6\n", images=images))["train"]["label"] == [6, 5]
+
+
+PAIR = ["images/1.png", "images/2.png"]
+
+
+def test_a_path_in_the_last_column(src):
+    data = load(folder(src, "label,path\ndog,images/1.png\ncat,images/2.png\n", images=PAIR))
+    assert data["train"]["label"] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"list_attr.txt": "2\nBald Male\n1.png -1  1\n2.png  1 -1\n", "list_eval_partition.txt": "1.png 0\n2.png 1\n"},
+        {"attr.csv": "id,Bald,Male\n1.png,-1,1\n2.png,1,-1\n", "eval.csv": "id,partition\n1.png,0\n2.png,1\n"},
+    ],
+)
+def test_tables_with_different_columns_are_all_used(src, tables):
+    data = load(write(src, dict.fromkeys(PAIR) | tables))
+    assert list(data) == ["train"] and "label" not in data["train"] and "'partition'" in data.warnings
+    assert [data["train"][name] for name in ("Bald", "Male", "partition")] == [[-1, 1], [1, -1], [0, 1]]
+
+
+def test_a_beaten_table_gets_a_warning(src):
+    data = load(write(folder(src, "id,label\n1,4\n2,5\n", images=PAIR), {"old.csv": "id,label\n1,5\n2,5\n"}))
+    assert data["train"]["label"] == [4, 5] and "'old.csv' was not used" in data.warnings
+
+
+def test_a_split_column_divides_a_split_folder(src):
+    data = load(
+        folder(src, "id,label,split\n1,4,train\n2,5,val\n", images=["train/1.png", "train/2.png", "test/3.png"])
+    )
+    assert [data[split]["key"] for split in ("train", "val", "test")] == [
+        ["train/1.png"],
+        ["train/2.png"],
+        ["test/3.png"],
+    ]
+
+
+def test_a_trainval_list_beside_a_test_list(src):
+    data = load(write(src, dict.fromkeys(PAIR) | {"train_val_list.txt": "2.png\n", "test_list.txt": "1.png\n"}))
+    assert (data["train"]["key"], data["test"]["key"]) == (PAIR[1:], PAIR[:1])
+
+
+def test_nested_numbers_stay_numbers(src):
+    objects = {"bbox": [[1.5, 2]], "name": "7", "crowd": None}
+    data = load(folder(src, json.dumps({"file_name": "1.png", "objects": objects}), "metadata.jsonl", ["1.png"]))
+    assert json.loads(data["train"]["objects"][0]) == objects
+
+
+def test_only_a_column_named_like_a_label_overrides_class_folders(src):
+    images = ["cat/1.png", "dog/2.png"]
+    data = load(folder(src, "file,photographer\n1,bo\n2,al\n", images=images))
+    assert list(data.labels().values()) == ["cat", "dog"] and data["train"]["photographer"] == ["bo", "al"]
+    assert list(load(src, label_column="photographer").labels().values()) == ["bo", "al"]
+    assert list(load(folder(src, "who,classname,img\np,b,1\nq,a,2\n", images=images)).labels().values()) == ["b", "a"]
+
+
+def test_several_captions_for_an_image(src):
+    data = load(folder(src, "image,caption\n1.png,it runs\n1.png,it sits\n2.png,a dog\n", "captions.txt", PAIR))
+    assert list(map(json.loads, data["train"]["caption"])) == [["it runs", "it sits"], ["a dog"]]
+
+
+def test_a_blank_number_is_nan(src):
+    data = load(folder(src, "id,label,age\n1,a,40\n2,b,\n", images=PAIR))
+    assert data["train"]["age"] == pytest.approx([40, float("nan")], nan_ok=True) and "NaN" in data.warnings

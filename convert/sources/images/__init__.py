@@ -1,7 +1,6 @@
 """Folders of images, labelled by their folders or by a table, with masks or captions beside them."""
 
-import unicodedata
-from collections import Counter
+import re
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from convert.options import Options
 from convert.sources import labels, naming
 from convert.sources.blobs import Files
-from convert.sources.census import Census
+from convert.sources.census import Census, suffix
 from convert.sources.images import layout
 from convert.sources.images.files import Pictures, PicturesColumn
 from convert.sources.images.joining import join_tables
@@ -32,24 +31,24 @@ from convert.sources.values import as_text, each
 from readers.schema import Field, Indices
 from readers.text import counted, listed
 
+_LABEL_SUFFIXES = (".txt", ".json", ".jsonl", ".xml", ".mat", ".csv", ".tsv", ".xlsx")
+_LABEL_WORDS = re.compile(r"label|annot|ground.?truth|split|bbox|(?<![a-z])(gt|anns?)(?![a-z])", re.IGNORECASE)
+
 
 def read(tree: Tree, census: Census, options: Options) -> Source:
     source = Source({})
     found = layout.find(tree, census, options, source)
     pictures = found.pictures
     entries: dict[str, Entry] = {}
-    # Samples that have no image: a table's row or a mask that nothing matched.
-    orphans: dict[str, list[tuple[str, str]]] = {}
-    if found.masks:
-        entries["mask"] = _masks(tree, found, orphans, source)
     if captions := _captions(tree, census, pictures, source):
         entries["text"] = captions
     entries["key"] = KEY, pictures.keys()
 
     joined = join_tables(tree, census, found, options, source)
-    for split, rows in joined.orphans.items():
-        orphans.setdefault(split, []).extend(rows)
+    _warn_of_unused(census, options, source)
     members = joined.splits or found.splits
+    # Samples that have no image: a table's row or a mask that nothing matched.
+    orphans = joined.orphans
     # Being in no class folder matters only where the folders give the labels.
     labelled = {index for split in joined.labels for index in members[split].tolist()} if found.strays else set()
     strays = {
@@ -62,6 +61,8 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     if not options.label_regex:
         for split, entry in _labels(found, members, joined.labels, joined.classes, source).items():
             fields[split].setdefault("label", entry)
+    for split, entry in _masks(tree, found, members, orphans, source).items():
+        fields[split]["mask"] = entry
     for split in naming.in_split_order(members):
         whole = len(members[split]) == len(pictures)
         own = {
@@ -96,6 +97,7 @@ def _labels(
     known = found.classes if by_folder else []
     told = {value for values in from_tables.values() for value in values if isinstance(value, str)}
     numbers = labels.integer_ids(told)
+    entries: dict[str, Entry]
     if known and told and numbers is not None and not told <= set(known):
         # The table gives numbers where the folders give names, so the numbers can only be the folders' own ids.
         labels.expect_in_range(list(numbers.values()), known, "the label table")
@@ -125,38 +127,49 @@ def _labels(
     return entries
 
 
-def _pairing_name(path: str) -> str:
-    """What an image and its mask have in common: their path without its extension, or any word for image or mask."""
-    folder, stem = path.rpartition("/")[0], unicodedata.normalize("NFC", naming.stem(path))
-    return f"{folder}/{layout.ROLE_AFFIX.sub('', stem) or stem}"
+def _masks(
+    tree: Tree, found: Layout, members: dict[str, Indices], orphans: dict[str, list[tuple[str, str]]], source: Source
+) -> dict[str, Entry]:
+    """The mask field of each split that has masks."""
+    masks, pictures = found.masks, found.pictures
+    entries: dict[str, Entry] = {}
+    lone = masks.orphans
+    for split, rows in members.items() if masks.folders else ():
+        folders = {pictures.folders[number] for number in np.unique(pictures.folder_ids[rows]).tolist()}
+        if folders.isdisjoint(masks.folders):
+            continue
+        if without := sorted(folders - masks.folders):
+            # Calling those images bad would drop a whole class, such as the flawless parts among the flawed.
+            source.warnings.append(f"the masks of {split!r} were left out, since {listed(without)} have none")
+            continue
+        chosen = [masks.of.get(path, Bad("it has no mask")) for path in pictures.paths(rows)]
+        orphans.setdefault(split, []).extend(
+            (naming.as_key(path), "this mask has no image") for home, path in lone if home in folders
+        )
+        lone = [(home, path) for home, path in lone if home not in folders]
+        paired = counted(sum(isinstance(mask, str) for mask in chosen), "image")
+        source.notes.append(f"paired {paired} of {split!r} with masks by their stems")
+        entries[split] = image_files("mask", "mask"), Files([m if isinstance(m, Bad) else tree.blob(m) for m in chosen])
+    return entries
 
 
-def _masks(tree: Tree, found: Layout, orphans: dict[str, list[tuple[str, str]]], source: Source) -> Entry:
-    paths = list(found.pictures.paths())
-    exact = {f"{path.rpartition('/')[0]}/{naming.stem(path)}" for path in paths}
-    # Each mask, under the path that it would have in its image folder.
-    twins = {mask: f"{found.masks[mask.rpartition('/')[0]]}/{naming.stem(mask)}" for mask in found.mask_files}
-    loose = not any(twin in exact for twin in twins.values())
-    by_name: dict[str, list[str]] = {}
-    for mask, twin in twins.items():
-        by_name.setdefault(_pairing_name(f"{twin}.x") if loose else twin, []).append(mask)
-    names = [_pairing_name(path) if loose else f"{path.rpartition('/')[0]}/{naming.stem(path)}" for path in paths]
-    uses = Counter(names)
-
-    def mask_for(name: str) -> Bad | str:
-        masks = by_name.get(name, [])
-        if len(masks) == 1 and uses[name] == 1:
-            return masks[0]
-        return Bad(f"several images or masks share its stem ({listed(masks)})" if masks else "it has no mask")
-
-    chosen = [mask_for(name) for name in names]
-    for name, masks in by_name.items():
-        if name not in uses:
-            orphans.setdefault(found.split_of(name), []).extend(
-                (naming.as_key(m), "this mask has no image") for m in masks
-            )
-    source.notes.append(f"paired {counted(sum(isinstance(m, str) for m in chosen), 'image')} with masks by their stems")
-    return image_files("mask", "mask"), Files([mask if isinstance(mask, Bad) else tree.blob(mask) for mask in chosen])
+def _warn_of_unused(census: Census, options: Options, source: Source) -> None:
+    if options.labels or options.label_regex:
+        return
+    said = " ".join(source.warnings)
+    unused = [
+        path
+        for path in census.files["other"] + census.files["spreadsheet"]
+        if path not in source.used
+        and suffix(path) in _LABEL_SUFFIXES
+        and _LABEL_WORDS.search(path)
+        and repr(path) not in said
+    ]
+    if unused:
+        source.warnings.append(
+            f"{listed(sorted(unused))} may hold labels or splits, but were not used. "
+            "Only a table with a row for each image's name can be; name it with --labels"
+        )
 
 
 def _caption(data: bytes) -> str | Bad:

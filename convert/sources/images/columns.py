@@ -12,10 +12,12 @@ from convert.sources import labels, naming
 from convert.sources.model import Bad, InMemory
 from readers.errors import DatasetError
 from readers.schema import Field, Values
-from readers.text import listed
+from readers.text import counted, listed
 
 Cells = list[str | Bad]
 _CLASS_WORDS = {"breed", "species", "diagnosis", "dx", "genus", "emotion", "digit", "synset", "wnid"}
+_CLASS_WORDS |= {"classname", "classid", "labelname", "labelid"}
+_SPLIT_WORDS = {"split", "set", "subset", "partition", "usage", "phase", "stage", "dataset"}
 _PROSE_WORDS = {
     "text",
     "caption",
@@ -72,7 +74,19 @@ def _present(cells: Cells) -> set[str]:
     return {cell for cell in _texts(cells) if cell.lower() not in _NULLS}
 
 
-def _is_prose(name: str) -> bool:
+def may_give_splits(name: str) -> bool:
+    return not _SPLIT_WORDS.isdisjoint(naming.words(name))
+
+
+def is_partition(name: str) -> bool:
+    return not {"split", "partition"}.isdisjoint(naming.words(name))
+
+
+def is_named_as_label(name: str) -> bool:
+    return naming.is_label(name) or not _CLASS_WORDS.isdisjoint(naming.words(name))
+
+
+def is_prose(name: str) -> bool:
     return not _PROSE_WORDS.isdisjoint(naming.words(name)) and not naming.is_label(name)
 
 
@@ -85,7 +99,7 @@ def as_labels(name: str, cells: Cells) -> Cells:
 
 def _could_be_classes(name: str, cells: Cells, alone: bool, named: bool) -> bool:
     values = _present(cells)
-    if not values or _is_prose(name) or any(value[0] in "[{" for value in values):
+    if not values or is_prose(name) or is_partition(name) or any(value[0] in "[{" for value in values):
         return False
     if labels.integer_ids(values) is not None:
         return alone and _QUANTITIES.isdisjoint(naming.words(name))
@@ -98,26 +112,27 @@ def _could_be_classes(name: str, cells: Cells, alone: bool, named: bool) -> bool
     )
 
 
-def choose_label(columns: dict[str, Cells], wanted: str | None, named: bool, where: str) -> str | None:
-    """The column of class labels, if there is one. `named` means that the names came from a header."""
+def class_like(columns: dict[str, Cells], named: bool) -> list[str]:
+    return [name for name, cells in columns.items() if _could_be_classes(name, cells, len(columns) == 1, named)]
+
+
+def choose_label(columns: dict[str, Cells], wanted: str | None, named: bool, where: str, guess: bool) -> str | None:
+    """The column of class labels, if there is one. `named` means that the names came from a header.
+
+    Without `guess`, only a column that is named like a label is taken.
+    """
     if wanted is not None:
         found = [name for name in columns if name == wanted] or [
             name for name in columns if name.lower() == wanted.lower()
         ]
         return found[0] if found else None
-    found = [
-        name
-        for name, cells in columns.items()
-        if (naming.is_label(name) or _CLASS_WORDS & set(naming.words(name))) and named and _holds_classes(cells)
-    ]
+    found = [name for name, cells in columns.items() if is_named_as_label(name) and named and _holds_classes(cells)]
     found = [name for name in found if name.lower() == "label"] or found
     if len(found) == 2 and (pair := [name for name in found if names_for(columns[name], columns)]):
         return pair[0]
     if len(found) > 1 and multi_hot({name: columns[name] for name in found}):
         return None
-    found = found or [
-        name for name, cells in columns.items() if _could_be_classes(name, cells, len(columns) == 1, named)
-    ]
+    found = found or (class_like(columns, named) if guess else [])
     if len(found) > 1:
         raise DatasetError(
             f"{where}: any of {listed(found)} could be the label. Name one with --label-column, or pass none."
@@ -151,9 +166,10 @@ def multi_hot(columns: dict[str, Cells]) -> list[str]:
     binary = [
         name
         for name, cells in columns.items()
-        if (ids := labels.integer_ids(_present(cells))) and set(ids.values()) <= {0, 1}
+        if (ids := labels.integer_ids(_present(cells))) and set(ids.values()) <= {0, 1} and not is_partition(name)
     ]
-    return binary if len(binary) > 1 else []
+    varied = len(set().union(*(_present(columns[name]) for name in binary))) > 1
+    return binary if len(binary) > 1 and varied else []
 
 
 @dataclass(frozen=True)
@@ -164,7 +180,7 @@ class Typed:
     def column(self, rows: Sequence[int]) -> InMemory:
         values: Values = [self.values[row] for row in rows]
         dense = self.field.dtype and None not in self.field.shape and not any(isinstance(v, Bad) for v in values)
-        return InMemory(np.array(values, self.field.dtype).reshape(len(values), *self.field.shape) if dense else values)  # type: ignore[arg-type]
+        return InMemory(np.array(values, self.field.dtype).reshape(len(values), *self.field.shape) if dense else values)
 
 
 def stacked(name: str, columns: dict[str, Cells], classes: bool) -> Typed:
@@ -189,7 +205,7 @@ def typed(name: str, cells: Cells, warnings: list[str]) -> Typed:
     """Numbers where every cell is one, and otherwise text. `007` is not a number."""
     values = _present(cells)
     known: dict[str, Any] | None = None
-    if not values or _is_prose(name):
+    if not values or is_prose(name):
         return Typed(Field(name, "text"), cells)
     if all(value.lower() in _BOOLS for value in values):
         known, dtype = {value: _BOOLS[value.lower()] for value in values}, "bool"
@@ -216,6 +232,9 @@ def typed(name: str, cells: Cells, warnings: list[str]) -> Typed:
             odd = next((value for value in sorted(values) if not _DECIMAL.fullmatch(value)), "")
             warnings.append(f"the column {name!r} was kept as text, since {odd!r} is not a plain number")
         return Typed(Field(name, "text"), cells)
+    if blank := [cell for cell in _texts(cells) if cell not in known]:
+        warnings.append(f"the column {name!r} has {counted(len(blank), 'empty cell')}, kept as NaN among floats")
+        known, dtype = known | dict.fromkeys(blank, np.nan), "float64"
     return Typed(Field(name, "array", dtype), [_number(name, cell, known) for cell in cells])
 
 

@@ -11,14 +11,14 @@ from convert.options import Options
 from convert.sources import naming
 from convert.sources.census import Census
 from convert.sources.images.files import Pictures
+from convert.sources.images.masks import Masks, separate
 from convert.sources.model import Bad, Source
-from convert.sources.tree import Tree, join
+from convert.sources.tree import Tree
 from readers.errors import DatasetError
 from readers.schema import Indices
 from readers.text import counted, listed
 
-_ROLES = "|".join(sorted(naming.IMAGES | naming.MASKS, key=len, reverse=True))
-ROLE_AFFIX = re.compile(rf"^({_ROLES})[\W_]*|[\W_]*({_ROLES})$", re.IGNORECASE)
+_SHARD = re.compile(r"(.*[\W_])?(part|shard|batch|chunk|images|imgs)[\W_]?\d+", re.IGNORECASE)
 _ILLUSTRATIONS = {
     "preview",
     "cover",
@@ -41,7 +41,7 @@ Parts = list[str]
 class Layout:
     """`folder_classes` and `folder_splits` go by the numbers of `pictures.folders`.
 
-    `masks` maps each folder of masks to the folder of its images. `strays` are the images in no split or no class.
+    `strays` are the images in no split or no class.
     """
 
     pictures: Pictures
@@ -51,25 +51,14 @@ class Layout:
     folder_classes: list[str | None]
     folder_splits: list[str]
     strays: dict[int, Bad]
-    masks: dict[str, str]
-    mask_files: list[str]
+    masks: Masks
 
     def has_classes(self, rows: Indices) -> bool:
         return any(self.folder_classes[folder] for folder in np.unique(self.pictures.folder_ids[rows]).tolist())
 
-    def split_of(self, path: str) -> str:
-        """The split whose images are nearest to `path`."""
-        near = (
-            s for s, f in zip(self.folder_splits, self.pictures.folders, strict=True) if f == path.rpartition("/")[0]
-        )
-        return next(near, next(iter(self.splits)))
-
 
 def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout:
-    images = _without_illustrations(census.images, source)
-    masks = _mask_folders(images)
-    mask_files = [join(folder, name) for folder in sorted(masks) for name in images[folder]]
-    images = {folder: names for folder, names in images.items() if folder not in masks}
+    images, masks = separate(_without_illustrations(census.images, source), tree.name, source)
     # An empty folder may be a class that has no samples here; one that holds only other files is not.
     occupied = {above for folder, names in tree.folders.items() if names for above in _with_parents(folder)}
     empty = [folder for folder in tree.folders if folder not in occupied]
@@ -82,7 +71,7 @@ def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout
     classes: dict[str, str | None] = {}
     for split in set(homes.values()):
         classes |= _class_folders({f: parts[f] for f in parts if homes.get(f) == split}, images, split)
-    if masks and not any(classes.get(folder) for folder in images):
+    if not options.label_regex and _are_not_classes(tree, classes, homes, images, masks, source):
         classes = dict.fromkeys(classes)
     names = sorted({name for name in classes.values() if name})
     if unused := sorted(set(names) - {classes[folder] for folder in images if folder in classes}):
@@ -107,7 +96,7 @@ def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout
     }
     folder_classes = [(name := classes.get(folder)) and naming.as_key(name) for folder in folders]
     known = list(map(naming.as_key, names))
-    return Layout(pictures, members, bool(splits), known, folder_classes, folder_splits, strays, masks, mask_files)
+    return Layout(pictures, members, bool(splits), known, folder_classes, folder_splits, strays, masks)
 
 
 def _with_parents(folder: str) -> Iterable[str]:
@@ -126,23 +115,46 @@ def _without_illustrations(images: dict[str, list[str]], source: Source) -> dict
     return images
 
 
-def _mask_folders(images: dict[str, list[str]]) -> dict[str, str]:
-    """A folder holds masks if its path is an image folder's with a word for masks in it: masks/val, train_masks."""
+def _are_not_classes(
+    tree: Tree,
+    classes: dict[str, str | None],
+    homes: dict[str, str],
+    images: dict[str, list[str]],
+    masks: Masks,
+    source: Source,
+) -> bool:
+    """Whether the folders only keep the files in lots, or hold one sample each."""
+    own = {folder: name for folder in images if (name := classes.get(folder))}
+    names = sorted(set(own.values()))
+    if masks.folders and len(names) == sum(len(images[folder]) for folder in own):
+        return True
+    if masks.folders and len(names) > 1 and any(name.lower() in naming.IMAGES for name in names):
+        raise DatasetError(
+            f"{tree.name}: beside the masks lie {listed(names)}, which may be classes or further masks. Move away "
+            "those that are not samples; or, if all are classes, pass --label-regex '([^/]+)/[^/]+$'."
+        )
+    places = {(homes[folder], name) for folder, name in own.items()}
+    if masks.folders and len(places) == len(names) and len({split for split, _ in places}) > 1:
+        source.notes.append("the folders were not taken for classes, since no two splits share one")
+        return True
 
-    def outline(folder: str) -> tuple[tuple[str, ...], ...]:
-        roles = naming.IMAGES | naming.MASKS
-        return tuple(tuple(word for word in naming.words(part) if word not in roles) for part in folder.split("/"))
+    def is_shard(folder: str, name: str) -> bool:
+        # Classes are numbered too, but only a shard's number begins the number of each of its files.
+        stems = map(naming.stem, images[folder])
+        numbered = len(name) >= 5 and all(s.isdigit() and s.startswith(name) for s in stems)
+        return numbered or bool(_SHARD.fullmatch(name))
 
-    masked = [folder for folder in images if not naming.MASKS.isdisjoint(naming.words(folder))]
-    if not masked:
-        return {}
-    plain = {outline(folder): folder for folder in set(images) - set(masked)}
-    pairs = {folder: plain[outline(folder)] for folder in masked if outline(folder) in plain}
-    # `face` and `face_mask` may be two classes. Masks are named as their images are.
-    stems = {f: {ROLE_AFFIX.sub("", naming.stem(name)) for name in images[f]} for f in chain(pairs, pairs.values())}
-    named = [naming.is_image(pair) or naming.split_in(pair) for pair in pairs.values()]
-    shared = [not stems[folder].isdisjoint(stems[pair]) for folder, pair in pairs.items()]
-    return pairs if any(named) and (any(shared) or all(map(naming.is_image, pairs.values()))) else {}
+    if own and all(is_shard(folder, name) for folder, name in own.items()):
+        source.warnings.append(
+            f"the folders {listed(names)} were taken for shards. "
+            "If they are classes, pass --label-regex '([^/]+)/[^/]+$'"
+        )
+        return True
+    if masks.folders or (len(names) > 1 and any(name.lower() in ("images", "imgs") for name in names)):
+        source.warnings.append(
+            f"the folders {listed(names)} were taken for classes. If they are not, pick the other fields with --field"
+        )
+    return False
 
 
 def _below_common_folder(parts: dict[str, Parts], images: dict[str, list[str]]) -> dict[str, Parts]:
@@ -158,10 +170,15 @@ def _below_common_folder(parts: dict[str, Parts], images: dict[str, list[str]]) 
     return parts
 
 
+def _beside_split(name: str) -> tuple[str, ...]:
+    """The words of a name that say something besides its split."""
+    return tuple(w for w in naming.words(name) if not (w in naming.SPLITS or w in naming.FILLERS or w.isdigit()))
+
+
 def _as_splits(names: set[str]) -> dict[str, str] | None:
     """Each name's split, if all are splits: `Train` and `test`, `train2017` and `val2017`, or `train_images`."""
     found = {name: naming.split_in(name) for name in names}
-    rests = {tuple(w for w in naming.words(name) if w != found[name] and w not in naming.FILLERS) for name in names}
+    rests = set(map(_beside_split, names))
     distinct = len(set(found.values())) == len(names) and None not in found.values()
     exact = all(name.lower() in naming.SPLITS for name in names)
     return (
@@ -182,8 +199,10 @@ def _split_folders(tree: Tree, parts: dict[str, Parts], images: dict[str, list[s
             homes = {
                 folder: found[rest[level]] for folder, rest in parts.items() if rest[level:] and rest[level] in found
             }
-            for folder in homes:
-                del parts[folder][level]
+            # An archive unpacked into a folder of its own name gives `test/test`.
+            single = {homes[f] for f in homes if f in images and parts[f][level + 1 :][:1] != [parts[f][level]]}
+            for folder, split in homes.items():
+                del parts[folder][level : level + (1 if split in single else 2)]
             return homes
     return {}
 
@@ -198,14 +217,37 @@ def _splits_among_others(
         similar = {name for name in names if naming.split_in(name) and below[name]}
         named = similar if len(similar) > 1 and set.intersection(*(below[name] for name in similar)) else set()
     if not named or (len(named) == 1 and not any(below[name] for name in named)):
-        return None
+        return _splits_named_alike(tree, names)
     classes = set().union(*(below[name] for name in named))
     splits = {name: name.lower() if name not in named else str(naming.split_in(name)) for name in names}
     fits = all(below[name] & classes or (classes and len(named) > 1 and not below[name]) for name in names - named)
     if fits and len(set(splits.values())) == len(names):
         return splits
-    raise DatasetError(
-        f"{tree.name}: {listed(sorted(named))} look like splits, but {listed(sorted(names - named))} do not. Name each "
+    raise _unclear(tree, named, names)
+
+
+def _splits_named_alike(tree: Tree, names: set[str]) -> dict[str, str] | None:
+    """`seg_train` and `seg_test` differ only in their split, unlike `bullet_train` and `test_tube`."""
+    groups: dict[tuple[str, ...], set[str]] = {}
+    for name in sorted(filter(naming.split_in, names)):
+        groups.setdefault(_beside_split(name), set()).add(name)
+    for shared, named in groups.items():
+        if len(set(map(naming.split_in, named))) > 1:
+            splits = {name: str(naming.split_in(name)) for name in named}
+            for name in names - named:
+                rest = [word for word in naming.words(name) if word not in shared]
+                if len(rest) == 1 and len(naming.words(name)) > 1:
+                    splits[name] = rest[0]
+            if len(set(splits.values())) < len(names):
+                raise _unclear(tree, set(filter(naming.split_in, names)), names)
+            return splits
+    return None
+
+
+def _unclear(tree: Tree, named: set[str], names: set[str]) -> DatasetError:
+    but = f"{listed(sorted(names - named))} do not" if names - named else "several name the same one"
+    return DatasetError(
+        f"{tree.name}: {listed(sorted(named))} look like splits, but {but}. Name each "
         "split as SPLIT=PATH; or, if all are classes, pass --label-regex '^([^/]+)/'."
     )
 

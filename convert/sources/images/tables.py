@@ -32,6 +32,10 @@ _MARKS = {
 Row = tuple[int, list[str]]
 
 
+class _Number(str):
+    """A JSON number as it was written."""
+
+
 class TableError(ValueError):
     pass
 
@@ -78,7 +82,7 @@ def _is_json(text: str) -> bool:
 
 def _json_table(text: str, matcher: Matcher) -> Table | None:
     """JSON Lines, a list of objects, or one object from file name to label."""
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
+    decoder = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number, strict=False)
     records: list[tuple[int, Any]] = []
     position, line, gap = 0, 1, re.compile(r"([\s,\x1e]|(#|//)[^\n]*)*")
     while (start := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -105,7 +109,15 @@ def _json_table(text: str, matcher: Matcher) -> Table | None:
 
 
 def _cell(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else "" if value is None else _json(value)
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_json, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_json(key)}: {_json(item)}" for key, item in value.items()) + "}"
+    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
 
 
 def _delimited_table(text: str, matcher: Matcher) -> Table | None:
@@ -118,11 +130,17 @@ def _delimited_table(text: str, matcher: Matcher) -> Table | None:
     lines = text.splitlines(keepends=True)
     for sample in ("".join(lines[:_SAMPLE_LINES]), text):
         trials = {delimiter: split(sample, False) for delimiter, split in splitters.items()}
-        scores = {delimiter: _file_column(rows, matcher, None)[1] for delimiter, rows in trials.items()}
+        scores = {delimiter: _merit(_file_column(rows, matcher, None)[1]) for delimiter, rows in trials.items()}
         delimiter = max(scores, key=scores.__getitem__)
-        if scores[delimiter]:
+        if scores[delimiter][0]:
             return _with_header(splitters[delimiter](text, True), delimiter, matcher)
     return None
+
+
+def _merit(cells: set[str]) -> tuple[int, int]:
+    """A whole line that ends in a path names an image too, so a delimiter left inside the cells counts against them."""
+    names = {re.split(r"[/\\]", cell)[-1] for cell in cells}
+    return len(names), -sum(any(delimiter in cell for delimiter in _DELIMITERS) for cell in cells)
 
 
 def _csv_rows(text: str, delimiter: str, strict: bool) -> list[Row]:
@@ -159,8 +177,8 @@ def _spaced_rows(text: str) -> list[Row]:
     return rows
 
 
-def _file_column(rows: list[Row], matcher: Matcher, names: list[str] | None) -> tuple[int | None, int]:
-    """The column that names the most images, and how many it names."""
+def _file_column(rows: list[Row], matcher: Matcher, names: list[str] | None) -> tuple[int | None, set[str]]:
+    """The column that names the most images, and its cells that name one."""
     found: dict[int, set[str]] = {}
     for _, cells in rows:
         for column, cell in enumerate(cells):
@@ -172,7 +190,7 @@ def _file_column(rows: list[Row], matcher: Matcher, names: list[str] | None) -> 
         return any(map(looks_like_image, found[column])), named, len(found[column]), -column
 
     best = max(found, key=merit, default=None)
-    return best, 0 if best is None else len(found[best])
+    return best, set() if best is None else found[best]
 
 
 def _outline(cell: str) -> str:
@@ -181,6 +199,8 @@ def _outline(cell: str) -> str:
 
 def _with_header(rows: list[Row], delimiter: str, matcher: Matcher) -> Table:
     rows = [row for row in rows if not re.fullmatch(r"sep=.?|[-=+:| ]+", "".join(row[1]), re.IGNORECASE)]
+    if rows and rows[0][1] in ([str(len(rows) - 1)], [str(len(rows) - 2)]) and all(len(c) > 1 for _, c in rows[1:]):
+        rows = rows[1:]  # a count of the rows, which may also be the last image's id
     header: list[str] | None = None
     for _ in range(2):  # the header may show that another column is the one
         column = _file_column(rows, matcher, header)[0] or 0
@@ -198,6 +218,8 @@ def _with_header(rows: list[Row], delimiter: str, matcher: Matcher) -> Table:
         (line, cells) for line, cells in rows[first:] if cells != header and not _is_comment(cells, column, matcher)
     ]
     widths = Counter(len(cells) for _, cells in data)
+    if header and not column and set(widths) == {len(header) + 1} and _FILE_WORDS.isdisjoint(naming.words(header[0])):
+        header = ["file", *header]  # R and CelebA give the column of row names no heading
     if delimiter == " " and (len(widths) > 1 or (header and len(header) < max(widths, default=0))):
         # Words that outnumber the columns belong together in the last one.
         keep = max(column + 1, len(header) - 1 if header and len(header) <= min(widths) else 1)
