@@ -194,3 +194,15 @@ def test_lmdb_files_of_the_same_pictures_are_not_joined_end_to_end(src):
     for name, side in (("HR", 16), ("LR_bicubic_X2", 8)):
         environment(src / f"DIV2K_train_{name}.lmdb", {b"0001_s001": encode(pixels(0, side, side))})
     assert "same keys" in refusal(src)
+
+
+def test_missing_files_of_a_series_are_reported(src):
+    assert "1 of the 3 files of 'train'" in load(parquet_files(src, ["train-00001-of-00003.parquet"])).warnings
+
+
+def test_shards_are_counted_against_their_info_file(src):
+    members = {f"{n}.{kind}": data for n in range(4) for kind, data in (("cls", b"%d" % n), ("png", encode(pixels(n))))}
+    info = json.dumps({"splits": {"train": {"num_samples": 8}}})
+    data = load(write(src, {"pets-train-0000.tar": tar_bytes(members), "_info.json": info}))
+    assert data["train"]["label"] == [0, 1, 2, 3] and "4 samples, but _info.json says 8" in data.warnings
+    assert not load(write(src, {"pets-train-0001.tar": tar_bytes(members)})).warnings

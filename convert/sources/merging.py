@@ -14,7 +14,7 @@ from readers.errors import DatasetError
 from readers.schema import Field
 from readers.text import listed
 
-_SERIES = re.compile(r"(.+)-\d{5}-of-\d{5}\b.*")
+_SERIES = re.compile(r"(.+)-\d{5}-of-(\d{5})\b.*")
 # Folders that only divide the files of one dataset.
 _PARTITION = re.compile(r"(?i).+=.*|(part|shard|chunk|batch)?[-_]?\d+")
 
@@ -59,6 +59,16 @@ def splits_of(tree: Tree, paths: list[str]) -> dict[str, list[str]]:
                 f"datasets. Convert one of them, such as {tree.name}/{folders[-1]}."
             )
     return {name: splits[name] for name in naming.in_split_order(splits)}
+
+
+def incomplete_series(paths: list[str]) -> list[str]:
+    """A warning for each series such as `train-00000-of-00004` that has fewer files than it says."""
+    counts = Counter((match[1], int(match[2])) for match in map(_SERIES.fullmatch, paths) if match)
+    return [
+        f"found only {count:,} of the {total:,} files of {name!r}"
+        for (name, total), count in counts.items()
+        if count < total
+    ]
 
 
 def distinctive(names: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from convert.sources import naming
 from convert.sources.arrays.fields import refine
 from convert.sources.blobs import Blob
 from convert.sources.census import Census
-from convert.sources.merging import merge_parts
+from convert.sources.merging import incomplete_series, merge_parts
 from convert.sources.model import Bad, Column, Converted, Entry, Source, image_files, label
 from convert.sources.tree import Tree
 from convert.sources.values import each
@@ -33,6 +33,7 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     picked = {pick.source for pick in options.picks}
     parts = {path: _entries(blob, picked) for path, blob in zip(paths, tree.seekable(paths), strict=True)}
     source.splits = merge_parts(tree, {path: entries for path, entries in parts.items() if entries})
+    source.warnings += incomplete_series(paths)
     return source
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import re
 import zlib
 from collections import Counter
@@ -18,7 +19,7 @@ from convert.samples import describe
 from convert.sources import naming
 from convert.sources.blobs import Blob, Files, read_many
 from convert.sources.census import IMAGE_SUFFIXES, Census
-from convert.sources.merging import splits_of
+from convert.sources.merging import incomplete_series, splits_of
 from convert.sources.model import KEY, Bad, Converted, Entry, InMemory, Source, Split, image_files, label
 from convert.sources.tree import Tree
 from convert.sources.values import as_text, each
@@ -99,10 +100,27 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
         samples = [sample for path in shards for sample in _samples(tree.archives[path])]
         if samples:
             source.splits[name] = Split.of(_entries(samples, source))
+    source.warnings += incomplete_series(paths) + _miscounts(tree, source)
     packed = {id(blob) for members in tree.archives.values() for name, blob in members if _key_and_suffix(name)[1]}
     if loose := [path for path in tree.paths() if id(tree.members.get(path)) not in packed]:
         source.notes.append(f"ignored {counted(len(loose), 'file')} in no sample: {listed(loose)}")
     return source
+
+
+def _miscounts(tree: Tree, source: Source) -> list[str]:
+    """timm's `_info.json` counts each split, which shows a shard that was never downloaded."""
+    if "_info.json" not in tree:
+        return []
+    try:
+        splits = json.loads(b"".join(tree.seekable(["_info.json"])[0].blocks()))["splits"]
+        stated = {name: int(facts["num_samples"]) for name, facts in splits.items()}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return []
+    return [
+        f"{name} has {counted(len(split), 'sample')}, but _info.json says {stated[name]:,}"
+        for name, split in source.splits.items()
+        if stated.get(name, len(split)) != len(split)
+    ]
 
 
 def _column_name(suffix: str) -> str:

@@ -16,8 +16,10 @@ from convert.sources.tree import join
 from readers.errors import DatasetError
 
 # Bookkeeping that PyTables, MATLAB and netCDF leave in every file.
-_TOOL_ATTRIBUTES = ("CLASS", "VERSION", "TITLE", "FLAVOR", "FILTERS", "PYTABLES_", "FIELD_", "NROWS", "_NC", "_Netcdf")
-_TOOL_ATTRIBUTES += ("DIMENSION_LIST", "REFERENCE_LIST", "MATLAB_", "EXTDIM")
+_TOOL_ATTRIBUTES = (
+    *("CLASS", "VERSION", "TITLE", "FLAVOR", "FILTERS", "PYTABLES_", "FIELD_", "NROWS", "_NC", "_Netcdf"),
+    *("DIMENSION_LIST", "REFERENCE_LIST", "MATLAB_", "EXTDIM"),
+)
 _IN_CODECS = {307, 32001, 32004, 32008, 32013, 32015, 32017, 32018, 32024, 32026, 32028}
 _MOST_DEPTH = 32
 
@@ -117,7 +119,8 @@ def _problems(dataset: Any, container: Container, depth: int = 0) -> Iterator[st
                 if code in _IN_CODECS
                 else "rewrite it with gzip, using the program that made it"
             )
-            yield f"it is compressed with the filter {name.decode(errors='replace') or code} ({code}), which is not installed; {remedy}"
+            shown = name.decode(errors="replace") or code
+            yield f"it is compressed with the filter {shown} ({code}), which is not installed; {remedy}"
     needed = dataset.size * dataset.dtype.itemsize
     for name, offset, size in dataset.external or ():
         # The file is opened with its own folder as the prefix for these.

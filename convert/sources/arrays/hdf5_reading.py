@@ -116,7 +116,7 @@ class _Whole(Column):
 
 
 class _Slices(Column):
-    """With `slab`, that many samples are read together and kept for the next batch. Otherwise just the runs asked for."""
+    """With `slab`, that many samples are read together and kept for the next batch. Otherwise only those asked for."""
 
     def __init__(self, blob: Blob, path: str, names: tuple[str, ...], axis: int, length: int, slab: int) -> None:
         self._blob, self._path, self._names, self._axis, self._length, self._slab = (
@@ -220,5 +220,6 @@ class _Tiles(Column):
         values = np.empty((len(indices), *self._shape[1:]), self._dtype)
         for (samples, *box), piece in self._pieces:
             if len(rows := np.flatnonzero((indices >= samples.start) & (indices < samples.stop))):
-                values[(rows, *box)] = piece.read(indices[rows] - samples.start)
+                place: tuple[Any, ...] = (rows, *box)
+                values[place] = piece.read(indices[rows] - samples.start)
         return values
