@@ -31,7 +31,10 @@ FORMS = {
     "label first": "class,image\ndog,007.png\nsea lion,7.png\ndog,café 1.png\n",
     "pandas index": ",file,label\n0,007.png,dog\n1,7.png,sea lion\n2,café 1.png,dog\n",
     "trailing delimiters": CSV.replace("\n", ",,\n"),
+    "markdown fence": f"```csv\n{CSV}```\n",
+    "nul padding": CSV.replace("dog", "dog\0", 1),
     "json lines": "\n".join(map(json.dumps, LINES)) + "\n\n",
+    "json padded": json.dumps(LINES).replace('"dog"', '" dog "', 1),
     "json list": json.dumps(LINES, indent=1),
     "json object": json.dumps(EXPECTED),
 }
@@ -225,3 +228,23 @@ def test_several_captions_for_an_image(src):
 def test_a_blank_number_is_nan(src):
     data = load(folder(src, "id,label,age\n1,a,40\n2,b,\n", images=PAIR))
     assert data["train"]["age"] == pytest.approx([40, float("nan")], nan_ok=True) and "NaN" in data.warnings
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,234.25", "\u22123.5"], [1234.25, -3.5]),
+        (["1.234,25", "-3,5"], [1234.25, -3.5]),
+        (["1\xa0234,25", "2"], [1234.25, 2]),
+        (["\uff11.\uff15", "inf"], [1.5, float("inf")]),
+        (["1,234", "5.678"], ["1,234", "5.678"]),
+        (["1 234", "5 678"], ["1 234", "5 678"]),
+    ],
+)
+def test_numbers_are_read_only_where_they_have_one_meaning(src, cells, expected):
+    table = "id;label;score\n1;a;{}\n2;b;{}\n".format(*cells)
+    assert load(folder(src, table, images=PAIR))["train"]["score"] == expected
+
+
+def test_an_empty_label_column_gets_a_warning(src):
+    assert "no values in 'label'" in load(folder(src, "id,label,age\n1,,3\n2,,4\n", images=PAIR)).warnings

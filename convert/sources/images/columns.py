@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -58,11 +59,18 @@ _QUANTITIES = {
     "fold",
 }
 _NULLS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n", "<na>", "nil"}
+_NULLS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 # These could be real names, so they mean "missing" only in a column of numbers.
 _POSSIBLE_NAMES = {"na", "none", "-", "?", "nil"}
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _COMMA_DECIMAL = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(,[0-9]+)?")
+_INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
+# By decimal mark, a number with its thousands set apart.
+_GROUPED = {
+    ".": re.compile(r"[+-]?[1-9][0-9]{0,2}([,' ][0-9]{3})+(\.[0-9]+)?"),
+    ",": re.compile(r"[+-]?[1-9][0-9]{0,2}([.' ][0-9]{3})+(,[0-9]+)?"),
+}
 _BOOLS = {"true": True, "false": False}
 
 
@@ -91,6 +99,7 @@ def is_prose(name: str) -> bool:
 
 
 def as_labels(name: str, cells: Cells) -> Cells:
+    cells = [cell.rstrip("\0").strip() if isinstance(cell, str) else cell for cell in cells]
     nulls = _NULLS if labels.integer_ids(_present(cells)) else _NULLS - _POSSIBLE_NAMES
     return [
         Bad(f"its {name!r} in the table is empty") if isinstance(c, str) and c.lower() in nulls else c for c in cells
@@ -217,6 +226,8 @@ def typed(name: str, cells: Cells, warnings: list[str]) -> Typed:
         # 1,234 may be a thousand or one; any other number of places shows the comma to be a decimal point.
         if any(len(value.partition(",")[2]) not in (0, 3) or value.lstrip("+-").startswith("0,") for value in values):
             known, dtype = {value: float(value.replace(",", ".")) for value in values}, "float64"
+    elif numbers := _dressed_numbers(values):
+        known, dtype = numbers, "float64"
     elif lists := _lists(values):
         shapes = {array.shape for array in lists.values()}
         shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
@@ -236,6 +247,21 @@ def typed(name: str, cells: Cells, warnings: list[str]) -> Typed:
         warnings.append(f"the column {name!r} has {counted(len(blank), 'empty cell')}, kept as NaN among floats")
         known, dtype = known | dict.fromkeys(blank, np.nan), "float64"
     return Typed(Field(name, "array", dtype), [_number(name, cell, known) for cell in cells])
+
+
+def _dressed_numbers(values: set[str]) -> dict[str, float] | None:
+    """Numbers with typographic signs, wide digits or thousands marks, where only one decimal mark fits them all."""
+    plain = {value: unicodedata.normalize("NFKC", value).replace("\u2212", "-") for value in values}
+    readings = []
+    for mark, grouped in _GROUPED.items():
+        simple = _DECIMAL if mark == "." else _COMMA_DECIMAL
+        # Without a fraction to show it, `1 234` may be two numbers and `1,234` a list.
+        if any(mark in text for text in plain.values()) and all(
+            simple.fullmatch(text) or grouped.fullmatch(text) or _INFINITY.fullmatch(text) for text in plain.values()
+        ):
+            bare = {value: re.sub(rf"(?!\{mark})[.,' ]", "", text) for value, text in plain.items()}
+            readings.append({value: float(text.replace(",", ".")) for value, text in bare.items()})
+    return readings[0] if len(readings) == 1 else None
 
 
 def _lists(values: set[str]) -> dict[str, Any] | None:

@@ -136,6 +136,9 @@ def _match(path: str, blob: Blob, matcher: Matcher, layout: Layout, options: Opt
         return None
     names = _column_names(table, keep)
     named = table.names is not None
+    empty = [name for at, name in enumerate(table.names or ()) if at not in keep and at != table.file_column]
+    if (empty := list(filter(columns.is_named_as_label, empty))) and split not in ("test", "testing"):
+        source.warnings.append(f"{path!r} has no values in {listed(empty)}")
     if not named and len(names) == 1 and columns.is_partition(naming.stem(path)):
         names, named = ["partition"], True
     if sum(map(len, repeats.values())) + len(orphans) == len(table.rows) and (lists := _gather(names, repeats, rows)):

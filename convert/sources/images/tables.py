@@ -55,6 +55,7 @@ class Table:
 def parse(data: bytes, matcher: Matcher) -> Table | None:
     """None if no column names any image. Raises TableError."""
     text, remarks = _decode(data)
+    text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text) if "```" in text[:100] else text  # pasted from Markdown
     table = _json_table(text, matcher) if _is_json(text) else _delimited_table(text, matcher)
     if table:
         table.remarks += remarks
@@ -151,7 +152,7 @@ def _csv_rows(text: str, delimiter: str, strict: bool) -> list[Row]:
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append((line, [_unwrapped(cell.strip()) for cell in cells]))
+            rows.append((line, [_unwrapped(cell.rstrip("\0").strip()) for cell in cells]))
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:
