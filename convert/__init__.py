@@ -10,10 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convert.pipeline import convert
-    from convert.reports import ConvertReport, Problem, Skipped, SplitSummary, VerifyReport
+    from convert.reports import ConvertReport, Problem, Skipped, SplitSummary, VerificationError, VerifyReport
     from convert.verification import verify
 
-__all__ = ["ConvertReport", "Problem", "Skipped", "SplitSummary", "VerifyReport", "convert", "verify"]
+__all__ = [
+    "ConvertReport",
+    "Problem",
+    "Skipped",
+    "SplitSummary",
+    "VerificationError",
+    "VerifyReport",
+    "convert",
+    "verify",
+]
 __version__ = "1.0.0"
 
 # Imported on first use, so that `dsferry --help` does not wait for numpy.

@@ -30,7 +30,8 @@ def stage_manifest(
     if lines:
         destination.write(f"{STAGE}/{SKIPPED}", lines)
     files = (FileEntry(SKIPPED, len(lines), bytes_digest(lines)),) if lines else ()
-    data = manifest.dump(Manifest(plans[0].recipe.options.to, _with_one_mode(splits), files=files, **records))  # type: ignore[arg-type]
+    finished = tuple(_fingerprinted(destination, split) for split in _with_one_mode(splits))
+    data = manifest.dump(Manifest(plans[0].recipe.options.to, finished, files=files, **records))  # type: ignore[arg-type]
     if len(data) > limits.MANIFEST_BYTES:
         raise DatasetError(f"the manifest would be over {format_size(limits.MANIFEST_BYTES)}. Raise --shard-size.")
     destination.write(f"{STAGE}/{manifest.NAME}", data)
@@ -54,14 +55,17 @@ def _split(destination: Destination, plan: SplitPlan, receipts: Sequence[Receipt
     shards = tuple(receipt.entry for receipt in receipts if receipt.entry)
     if not shards:
         raise DatasetError(f"no sample of {plan.recipe.split!r} is left to write.")
-    fingerprint = Fingerprint(fields)
-    for shard in shards:
-        path = manifest.digests_path(plan.slug, shard.number)
+    return SplitEntry(plan.recipe.split, plan.slug, sum(shard.count for shard in shards), "", fields, shards)
+
+
+def _fingerprinted(destination: Destination, split: SplitEntry) -> SplitEntry:
+    fingerprint = Fingerprint(split.fields)
+    for shard in split.shards:
+        path = manifest.digests_path(split.slug, shard.number)
         size = next(file.size for file in shard.files if file.path == path)
         for block in read_blocks(destination.location(f"{STAGE}/{path}"), 0, size - SEAL_BYTES):
             fingerprint.update(block)
-    count = sum(shard.count for shard in shards)
-    return SplitEntry(plan.recipe.split, plan.slug, count, fingerprint.hexdigest(), fields, shards)
+    return replace(split, fingerprint=fingerprint.hexdigest())
 
 
 def _with_one_mode(splits: list[SplitEntry]) -> tuple[SplitEntry, ...]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from convert import pipeline, samples
+from convert import pipeline, user_function
 from convert.options import Options
-from convert.reports import Observer
+from convert.reports import Observer, VerificationError
 from convert.sources.origin import NAMED_SPLIT
 from convert.writers import writer_for
 from readers.errors import DatasetError, storage_error
@@ -101,11 +101,13 @@ def _job(settings: dict[str, Any], folder: str) -> Job:
         settings["scratch"] = beside(settings["scratch"])
     if isinstance(settings.get("labels"), str) and os.path.isfile(beside(settings["labels"])):
         settings["labels"] = beside(settings["labels"])
+    if ".py:" in str(settings.get("map")):
+        settings["map"] = beside(str(settings["map"]))
     options = Options.of(settings)
     writer_for(options.to).check_available(options)
     if options.map:
         sys.path += [folder] * (folder not in sys.path)
-        samples.load_function(options.map)
+        user_function.load_function(options.map)
     return Job(str(name or redact(dst)), list(map(source, src)), locate(beside(dst)), options)
 
 
@@ -114,7 +116,7 @@ def run_job(job: Job, observer: Observer) -> Outcome:
     try:
         report = pipeline.run(job.src, job.dst, job.options, observer)
     except Exception as error:  # whatever went wrong, the other jobs still run
-        status = "different" if isinstance(error, pipeline.VerificationError) else "failed"
+        status = "different" if isinstance(error, VerificationError) else "failed"
         cause = redact(str(error) if isinstance(error, DatasetError) else f"{type(error).__name__}: {error}")
         return Outcome(job.name, redact(job.dst), status, time.monotonic() - began, error=cause)
     count = sum(split.count for split in report.splits.values())

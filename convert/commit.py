@@ -45,7 +45,8 @@ def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None
         if cause is None:
             raise
         raise DatasetError(
-            f"{destination.root}: {cause}, so its files cannot be told from yours. Delete it, or name another destination."
+            f"{destination.root}: {cause}, so its files cannot be told from yours. "
+            "Delete it, or name another destination."
         ) from None
     ours = _paths([current, *pending]) | set(also) | ({manifest.NAME} if current else set())
     others = list(islice((path for path, _ in destination.files() if path not in ours and not is_incidental(path)), 3))

@@ -108,7 +108,7 @@ def _plain_png(data: bytes) -> Header | None:
 
 
 def _through_pillow(data: bytes, exif: bool) -> Header:
-    from PIL import Image
+    from PIL import UnidentifiedImageError
 
     extension = image_type(data)
     if extension in _UNREADABLE:
@@ -126,7 +126,7 @@ def _through_pillow(data: bytes, exif: bool) -> Header:
         several = getattr(image, "is_animated", False)
     except (ImageError, MemoryError):
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         damaged = f"it begins like a {extension} file, but its header is cut short or damaged"
         raise ImageError(impostor(data[:512]) or (damaged if extension else "it is not an image")) from None
     except Exception as error:  # Pillow's parsers raise many types on bad content

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from readers.errors import DatasetError
 from readers.formats import FORMATS
 from readers.schema import KINDS
+from readers.storage.urls import redact
 from readers.text import listed, parse_size
 
 SOURCE_KINDS = ("dataset", "lmdb", "cifar", "parquet", "arrays", "webdataset", "images")
@@ -95,6 +96,8 @@ class Options:
     def recorded(self) -> dict[str, Any]:
         """What goes in the manifest: the options given that affect the output, as JSON values."""
         record = {name: value for name, value in self.given().items() if name not in _UNRECORDED} | {"to": self.to}
+        if self.labels:
+            record["labels"] = redact(self.labels)
         if callable(self.map):
             record["map"] = f"{self.map.__module__}:{getattr(self.map, '__qualname__', type(self.map).__name__)}"
         return {name: list(value) if isinstance(value, tuple) else value for name, value in record.items()}
@@ -141,7 +144,7 @@ class Options:
 
     @cached_property
     def picks(self) -> list[Pick]:
-        picks = []
+        picks: list[Pick] = []
         for text in self.field:
             target, _, source = str(text).partition("=")
             name, colon, kind = target.rpartition(":") if ":" in target else (target, "", "")

@@ -11,7 +11,7 @@ from convert.destination import Destination, open_destination
 from convert.execution import write_shards
 from convert.options import Options
 from convert.prepare import add_losses
-from convert.reports import ConvertReport, Observer, VerifyReport, summarise
+from convert.reports import ConvertReport, Observer, VerificationError, summarise
 from convert.scratch import scratch_space
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap
 from convert.writers import writer_for
@@ -19,14 +19,6 @@ from readers.errors import DamagedError, DatasetError, StorageError, storage_err
 from readers.manifest import Manifest
 from readers.storage.store import Store
 from readers.text import counted
-
-
-class VerificationError(DatasetError):
-    """`verify=True` found a difference, so nothing was published."""
-
-    def __init__(self, message: str, report: VerifyReport | None = None) -> None:
-        super().__init__(message)
-        self.report = report
 
 
 def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **options: Any) -> ConvertReport:
@@ -132,7 +124,9 @@ class _Conversion(Observer):
         if existing.options != self._options.recorded():
             problem = "was made with other options"
         elif existing.source.get("stamp") != origin.stamp(existing.source.get("linked", ())):
-            problem = "was made from another source, or its source has changed"
+            problem = "was made from another source, or its source or --map function has changed"
+        elif self._options.overwrite and self._options.map is not None:
+            return False  # what the function gives may depend on more than its code
         else:
             store = Store(self._destination.root)
             try:

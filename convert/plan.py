@@ -16,7 +16,7 @@ from readers.errors import DatasetError
 from readers.formats import FORMATS
 from readers.loading.hashing import key_of
 from readers.loading.order import permute
-from readers.schema import PICTURE_KINDS, Array, Field, Indices, Values, label_field, picture_fields
+from readers.schema import PICTURE_KINDS, Array, Field, Indices, Values, picture_fields
 from readers.text import slugs
 
 SHARD_BYTES = 256 << 20
@@ -27,7 +27,7 @@ BATCH_SAMPLES = 8192
 _SMALLEST_SHARD = 256 << 10
 _PROBES = 16
 # Small enough that every thread gets some, and that the full-size files behind small outputs fit in memory.
-_DECODED_BATCH = 16
+DECODED_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def make_plan(source: Source, options: Options, probes: Mapping[str, Sequence[in
         sizes = _stored_sizes(split, probe, options)
         total = int(sizes.sum() if isinstance(sizes, np.ndarray) else sizes * len(split))
         largest = max(total / len(split), *(sum(sample.values()) for sample in probe.sizes))
-        batch = int(np.clip(BATCH_BYTES // largest, 1, _DECODED_BATCH if probe.decodes else BATCH_SAMPLES))
+        batch = int(np.clip(BATCH_BYTES // largest, 1, DECODED_BATCH if probe.decodes else BATCH_SAMPLES))
         bounds = _cut(sizes, len(split), total, options)
         plans.append(SplitPlan(slug, split, Recipe(name, options, modes, fields), bounds, batch, total, probe.decodes))
     return plans
@@ -182,8 +182,7 @@ def _cut(sizes: Array | float, length: int, total: int, options: Options) -> lis
 
 def is_sorted_by_class(plan: SplitPlan) -> bool:
     """Whether long runs of samples share a class, judged from a few stretches of the split."""
-    field = label_field(plan.samples.fields)
-    column = field and plan.samples.column(field.name)
+    column = plan.samples.labels()
     if column is None or plan.recipe.options.shuffle is not None:
         return False
     starts = np.linspace(0, max(0, len(column) - 64), 8).astype(np.int64)

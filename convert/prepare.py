@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convert import pictures, samples
+from convert import pictures, samples, user_function
 from convert.fields import MismatchError, as_stored, in_mode, widen_all
 from convert.image_headers import natural_mode, read_header
 from convert.options import Options
@@ -19,10 +19,13 @@ from readers.errors import DatasetError
 from readers.images import ImageError
 from readers.schema import Field, Indices, Values, picture_fields
 
+# Each value of one sample with its field, by name.
+Sample = dict[str, tuple[Field, Any]]
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """`modes` say how each field of image files is decoded, and `fields` what is stored. Both are empty until planned."""
+    """`modes` say how each field of image files is decoded, and `fields` what is stored; empty until planned."""
 
     split: str
     options: Options
@@ -53,6 +56,11 @@ def add_losses(losses: dict[str, tuple[int, str]], more: dict[str, tuple[int, st
         losses[loss] = before + count, first
 
 
+def decodes(fields: tuple[Field, ...], options: Options) -> bool:
+    """Whether values are computed, rather than stored as they come."""
+    return options.map is not None or any(pictures.is_rewritten(item, options) for item in picture_fields(fields))
+
+
 def sample_name(split: str, position: int, key: str | None) -> str:
     return f"sample {position} of {split!r}" + ("" if key is None else f" ({key!r})")
 
@@ -78,8 +86,7 @@ class _Batch:
         for item in self._fields:
             if item.encoding:
                 out.values[item.name] = self._open_images(item, out.values[item.name])
-        rewritten = any(pictures.is_rewritten(item, self._options) for item in picture_fields(self._fields))
-        out.decoded = rewritten or self._options.map is not None
+        out.decoded = decodes(self._fields, self._options)
         kept = self._by_sample(rows) if out.decoded else self._by_column()
         if self._bad and self._options.on_error == "fail":
             row = min(self._bad)
@@ -211,7 +218,7 @@ class _Batch:
         out.values = dict(columns)
         return np.array(kept, np.int64)
 
-    def _finish(self, sample: dict[str, tuple[Field, Any]]) -> tuple[tuple[Field, ...], list[Any]]:
+    def _finish(self, sample: Sample) -> tuple[tuple[Field, ...], list[Any]]:
         fields, values = [], []
         spatial = {item.name for item in picture_fields(item for item, _ in sample.values())}
         for name, (item, value) in sample.items():
@@ -231,16 +238,21 @@ class _Batch:
             values.append(value)
         return tuple(fields), values
 
-    def _map(self, sample: dict[str, tuple[Field, Any]], row: int) -> dict[str, tuple[Field, Any]] | None:
-        function = samples.load_function(self._options.map or "")
+    def _map(self, sample: Sample, row: int) -> Sample | None:
+        function = user_function.load_function(self._options.map or "")
         given = {name: _as_read(item, value) for name, (item, value) in sample.items()}
         before = {name: value_digests([given[name]]) for name, (item, _) in sample.items() if item.encoding}
-        try:
-            result = function(dict(given))
-        except Exception as error:
-            raise DatasetError(f"{self._name(row)}: --map raised {type(error).__name__}: {error}") from error
-        if result is None:
-            return None
+        with user_function.ONE_AT_A_TIME:
+            try:
+                result = function(dict(given))
+            except Exception as error:
+                raise DatasetError(f"{self._name(row)}: --map raised {type(error).__name__}: {error}") from error
+            return None if result is None else self._described(result, sample, given, before, row)
+
+    def _described(
+        self, result: Any, sample: Sample, given: dict[str, Any], before: dict[str, Any], row: int
+    ) -> Sample:
+        """The function's result. A file whose pixels are as they were `before` stays a file."""
         if not isinstance(result, Mapping) or not result:
             raise DatasetError(f"{self._name(row)}: --map must return a dict of fields or None, not {result!r:.40}.")
         mapped = {}

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass, field
 
+from readers.errors import DatasetError
 from readers.manifest import Manifest
 from readers.schema import Field
 
@@ -103,12 +104,20 @@ class VerifyReport:
         return self.ok
 
 
-_MOST_LISTED = 1000
+class VerificationError(DatasetError):
+    """`convert(verify=True)` found the problems in `report`, so nothing was published."""
+
+    def __init__(self, message: str, report: VerifyReport | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+MOST_LISTED = 1000
 
 
 def record(report: VerifyReport, problem: Problem) -> None:
     report.counts[problem.kind] += 1
-    if report.counts[problem.kind] <= _MOST_LISTED:
+    if report.counts[problem.kind] <= MOST_LISTED:
         report.problems.append(problem)
 
 

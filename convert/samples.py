@@ -1,11 +1,5 @@
 """Samples that come from users' own code: a Python dataset, or a `--map` function."""
 
-import importlib
-import inspect
-import os
-import sys
-from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,44 +9,7 @@ from convert.image_headers import image_type, natural_mode
 from convert.sources import naming
 from convert.sources.model import image_files, label
 from readers import images
-from readers.digests import bytes_digest
-from readers.errors import DatasetError
 from readers.schema import PICTURE_KINDS, Field, is_picture_shape
-
-MapFunction = Callable[[dict[str, Any]], Mapping[str, Any] | None]
-
-
-def load_function(spec: str | MapFunction) -> MapFunction:
-    return spec if callable(spec) else _import_function(spec)
-
-
-@cache
-def _import_function(spec: str) -> MapFunction:
-    module, _, name = spec.rpartition(":")
-    if not module or not name:
-        raise DatasetError(f"--map {spec!r}: write module:function.")
-    folder = os.getcwd()
-    if module.endswith(".py"):
-        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
-    if folder not in sys.path:
-        sys.path.append(folder)
-    try:
-        function = getattr(importlib.import_module(module), name)
-    except Exception as error:
-        raise DatasetError(f"--map {spec!r} cannot be loaded: {type(error).__name__}: {error}.") from error
-    if not callable(function):
-        raise DatasetError(f"--map {spec!r} is not a function.")
-    return function
-
-
-def function_stamp(spec: str | MapFunction) -> str:
-    """Changes when the function's module is edited. Code that could hide other state never compares equal."""
-    if isinstance(spec, str):
-        try:
-            return bytes_digest(inspect.getsource(inspect.getmodule(load_function(spec))).encode())  # type: ignore[arg-type]
-        except (OSError, TypeError):
-            pass
-    return os.urandom(8).hex()
 
 
 def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, Any]:
@@ -90,6 +47,6 @@ def _as_array(value: Any) -> Any:
     if value is None:
         raise MismatchError("it is None, and there are no nulls")
     try:
-        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value).copy()
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise MismatchError(f"a {type(value).__name__} like this cannot be made an array ({error})") from None

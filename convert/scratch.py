@@ -21,12 +21,12 @@ def scratch_space(parent: str | None, destination: Destination | None = None) ->
     if parent:
         os.makedirs(parent, exist_ok=True)
     if destination is None:
-        folder = tempfile.mkdtemp(prefix="dsferry-", dir=parent)
+        folder = tempfile.mkdtemp(prefix="dsferry-scratch-", dir=parent)
     else:
         if parent is None and isinstance(destination, LocalDestination):
             folder = destination.location(f"{WORK_FOLDER}/scratch")
         else:
-            folder = f"{parent or tempfile.gettempdir()}/dsferry-{bytes_digest(os.fsencode(destination.root))}"
+            folder = f"{parent or tempfile.gettempdir()}/dsferry-scratch-{bytes_digest(os.fsencode(destination.root))}"
         shutil.rmtree(folder, ignore_errors=True)
         os.mkdir(folder, 0o700)
     try:

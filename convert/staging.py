@@ -54,7 +54,7 @@ def stage(dataset: str, folder: str, observer: Observer) -> str:
 
 
 def _claim(destination: Destination, store: Store) -> None:
-    """Mark the folder as this dataset's copy. There is no lock, so that every rank of a job can run the same command."""
+    """Mark the folder as this dataset's copy. There is no lock, so that every rank can run the same command."""
     claim = json.dumps({"stage": store.manifest.checksum}).encode()
     earlier = destination.read(JOB)
     present = commit.read_manifest(destination)

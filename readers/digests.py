@@ -4,6 +4,7 @@ import os
 import struct
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 import xxhash
@@ -33,13 +34,13 @@ def value_digests(values: Values) -> Array:
         return np.empty(0, np.uint64)
     if isinstance(values, list):
         if not isinstance(values[0], np.ndarray):
-            return np.fromiter(map(_hash, values), np.uint64, count)
+            return np.fromiter(map(_hash, cast(list[bytes], values)), np.uint64, count)
         return np.fromiter((_hash(raw_bytes(v).data) ^ _shape_digest(v.shape) for v in values), np.uint64, count)
     flat = raw_bytes(values)
     size = len(flat) // count
     # Copying a small value out as bytes is cheaper than making an array view of it.
     rows = flat.view(f"V{size}").tolist() if 0 < size <= 1024 else flat.reshape(count, size)
-    digests = np.fromiter(map(_hash, rows), np.uint64, count)
+    digests = np.fromiter(map(_hash, cast(list[bytes], rows)), np.uint64, count)
     if values.ndim > 2:
         digests ^= np.uint64(_shape_digest(values.shape[1:]))
     return digests
@@ -68,7 +69,8 @@ class Fingerprint:
     def __init__(self, fields: Sequence[Field]) -> None:
         self._state = xxhash.xxh3_128(struct.pack("<Q", len(fields)))
         for field in fields:
-            dtype = "text" if field.kind == "text" else "bytes" if field.is_blob else str(field.dtype)
+            # The same files are other data if they are decoded another way.
+            dtype = f"file {field.mode}{' exif' * field.exif}" if field.encoding else field.dtype or field.kind
             for word in (field.name.encode(), dtype.encode()):
                 self._state.update(struct.pack("<Q", len(word)) + word)
             self._state.update(struct.pack("<Q", len(field.stored_shape)))

@@ -29,7 +29,7 @@ class ImageError(ValueError):
     """The bytes are not an image that can be read as asked."""
 
 
-def open_image(data: bytes) -> "Image":
+def open_image(data: bytes) -> Any:
     from PIL import Image
 
     Image.init()
@@ -38,7 +38,7 @@ def open_image(data: bytes) -> "Image":
 
 def decode(data: bytes, mode: str, exif: bool) -> Array:
     """The first frame, upright if `exif`, as a fresh array in `mode`."""
-    from PIL import Image, ImageOps
+    from PIL import ImageOps, UnidentifiedImageError
 
     try:
         image = open_image(data)
@@ -50,7 +50,7 @@ def decode(data: bytes, mode: str, exif: bool) -> Array:
         return to_mode(image, mode)
     except (ImageError, MemoryError):
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ImageError("not an image in a supported format") from None
     except Exception as error:  # Pillow's parsers raise many types on bad content
         raise ImageError(str(error) or type(error).__name__) from None
@@ -59,7 +59,7 @@ def decode(data: bytes, mode: str, exif: bool) -> Array:
 def orientation(image: "Image") -> int:
     """The EXIF orientation, from 1 to 8. Unreadable EXIF data counts as upright."""
     try:
-        value = image.getexif().get(0x0112)
+        value: Any = image.getexif().get(0x0112)
     except Exception:
         return 1
     return int(value) if value in range(1, 9) else 1

@@ -106,9 +106,15 @@ def is_ours(data: bytes) -> bool:
     return b'"dsferry_checksum"' in data or (b'"requires"' in data[:200] and b'"fingerprint"' in data)
 
 
-def checksum_of(data: bytes) -> str | None:
+def stated_checksum(data: bytes) -> str | None:
     match = _FIRST_LINE.match(data)
-    return match[1].decode() if match and bytes_digest(data[match.end() :]) == match[1].decode() else None
+    return match[1].decode() if match else None
+
+
+def checksum_of(data: bytes) -> str | None:
+    """None unless the first line is right about the rest."""
+    stated = stated_checksum(data)
+    return stated if stated == bytes_digest(data.partition(b"\n")[2]) else None
 
 
 def parse(data: bytes, where: str) -> Manifest:
@@ -158,7 +164,7 @@ def _unique(items: list[Any], what: str) -> None:
 
 def _get(document: Any, key: str, kind: type[_T]) -> _T:
     value = document.get(key) if isinstance(document, dict) else None
-    if type(value) is not kind or (type(value) is int and not 0 <= value < 1 << 62):
+    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 1 << 62):
         raise ValueError(f"{key!r} is missing or is not a valid {kind.__name__}")
     return value
 

@@ -42,7 +42,7 @@ class _Loaders(Collector):
 
     def collect(self) -> Iterator[Any]:
         for name, description in _HELP.items():
-            totals: dict[tuple[str, ...], float] = {}
+            totals: dict[tuple[str, str, str], float] = {}
             for loader in self._loaders:
                 labels = (loader.dataset.path, loader.dataset.split, str(loader.rank))
                 totals[labels] = totals.get(labels, 0) + asdict(loader.stats)[name]

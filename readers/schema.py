@@ -77,11 +77,18 @@ class Field:
 
 
 def picture_fields(fields: Iterable[Field]) -> list[Field]:
-    """The fields that cropping and resizing apply to: images and masks, or else the first array shaped like one."""
+    """The fields that cropping and resizing apply to, so that they stay aligned.
+
+    They are the images, or else the first array shaped like one; other arrays of the same height and width; and masks.
+    """
     fields = list(fields)
-    images = [field for field in fields if field.kind == "image"]
-    flat = [field for field in fields if field.kind == "array" and is_picture_shape(field.shape)]
-    return (images or flat[:1]) + [field for field in fields if field.kind == "mask"]
+    masks = [field for field in fields if field.kind == "mask"]
+    arrays = [field for field in fields if field.kind == "array" and len(field.shape) > 1]
+    main = [field for field in fields if field.kind == "image"]
+    # Beside a mask, even an array that is not shaped like a picture must not be left behind in silence.
+    main = main or [field for field in arrays if is_picture_shape(field.shape)][:1] or (arrays[:1] if masks else [])
+    sizes = {field.shape[:2] for field in main + masks}
+    return main + [field for field in arrays if field not in main and field.shape[:2] in sizes] + masks
 
 
 def is_picture_shape(shape: Shape) -> bool:

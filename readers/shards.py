@@ -62,11 +62,13 @@ class _Files:
 
     def open(self, entry: FileEntry) -> File:
         try:
-            copy = self.cache and self.cache.fetch(entry)
+            copy = self.cache.fetch(entry) if self.cache else None
             if self.in_memory:
                 return self.store.load(entry, copy)
-            if copy:
-                return self.store.map(copy, entry)
+            if copy and self.cache:
+                file = self.store.map(copy, entry)
+                self.cache.expect_unchanged()
+                return file
             file = self.store.open(entry)
         except MissingError:
             raise DamagedError(self.store.path(entry.path), "the file is missing") from None
@@ -97,7 +99,7 @@ class SplitReader:
         self._files = _Files(store, cache, in_memory, borrow)
         self._kind = FORMATS[store.manifest.format].reader()
         # Nothing but its digest shows that a range read from a URL is of the dataset that was opened.
-        self._check = check or (store.is_remote and not in_memory and (cache is None or cache.limit is not None))
+        self._check = check or self.is_far
         self._starts = np.cumsum([0] + [shard.count for shard in split.shards])
         self._columns = {field.name: column for column, field in enumerate(split.fields)}
         self._shards: dict[int, _OpenShard] = {}
@@ -110,6 +112,12 @@ class SplitReader:
     @property
     def is_cached(self) -> bool:
         return self._files.cache is not None
+
+    @property
+    def is_far(self) -> bool:
+        """Whether values may be read across a network, one range at a time."""
+        cache = self._files.cache
+        return self.store.is_remote and not self._files.in_memory and (cache is None or cache.limit is not None)
 
     @cached_property
     def sample_bytes(self) -> int:
@@ -132,7 +140,7 @@ class SplitReader:
         self._cold = hints.disk_reads() != before
         columns = parts[0] if order is None else [_merge(column, order) for column in zip(*parts, strict=True)]
         if self._check:
-            expected = columns.pop()
+            expected = np.asarray(columns.pop())
             for field, values in zip(fields, columns, strict=True):
                 if value_digests(values).tobytes() != expected[:, self._columns[field.name]].tobytes():
                     raise self._mismatch(indices, field, values, expected)

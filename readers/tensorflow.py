@@ -50,7 +50,12 @@ def _signature(dataset: Dataset, batch_size: int, options: dict[str, Any]) -> An
     """Learnt from real batches, since a transform can change any shape or dtype."""
     if not len(dataset):
         raise DatasetError(f"{dataset.path}: an empty subset cannot be made a tf.data.Dataset.")
-    plain = {"transform": options.get("transform"), "fields": options.get("fields"), "rank": 0, "world_size": 1}
+    plain: dict[str, Any] = {
+        "transform": options.get("transform"),
+        "fields": options.get("fields"),
+        "rank": 0,
+        "world_size": 1,
+    }
     trial = KerasLoader(dataset, min(batch_size, 2), **plain)
     samples = [trial._batch_at(0, step) for step in np.unique(np.linspace(0, len(trial) - 1, 8).astype(int)).tolist()]
     leading = batch_size if options.get("drop_last") else None

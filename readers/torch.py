@@ -97,8 +97,8 @@ with suppress(ImportError):
 class TorchDataset(torch.utils.data.Dataset):
     """Stands in for a torchvision dataset, in any DataLoader. Samples are tuples of `fields`.
 
-    `transform` gets the first field (an image as a PIL image), and `target_transform` the last. With neither, images are
-    channels-first tensors of the stored dtype, and a DataLoader reads a whole batch at a time.
+    `transform` gets the first field (an image as a PIL image), and `target_transform` the last. With neither, images
+    are channels-first tensors of the stored dtype, and a DataLoader reads a whole batch at a time.
     """
 
     def __init__(
@@ -111,6 +111,8 @@ class TorchDataset(torch.utils.data.Dataset):
     ) -> None:
         self.dataset, self.transform, self.target_transform = dataset, transform, target_transform
         self._names = tuple_fields(dataset, fields)
+        if target_transform and len(self._names) < 2:
+            raise ValueError(f"target_transform needs a second field, but there is only {self._names[0]!r}")
         self._fields = [dataset.schema[name] for name in self._names]
 
     def __len__(self) -> int:

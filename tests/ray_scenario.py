@@ -57,7 +57,7 @@ def scenario():
     found["bad sample"] = error_of(work / "bad", work / "resumed", shard_size=1, workers=1)
     found["receipts"] = len(list(work.glob("resumed/.dsferry/done/*")))
 
-    # /proc/self/cwd names another folder in every process that has another working directory, as a disk does on each node.
+    # /proc/self/cwd is another folder in a process with another working directory, as a disk is on another node.
     os.chdir(work)
     found["not shared"] = error_of(CIFAR, "/proc/self/cwd/unshared")
     found["s3"] = fingerprints(converted(CIFAR, "s3://bucket/data", "webdataset", engine="ray"))
@@ -95,6 +95,7 @@ with s3_servers.moto(work) as port:
         "object_store_memory": 100 << 20,
         "node_ip_address": "127.0.0.1",
     }
+    os.makedirs(f"{sys.argv[2]}/ray")
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False, "temp_dir": sys.argv[2]})
     try:
         cluster.add_node(**node)

@@ -45,9 +45,16 @@ def test_goes_on_past_a_failure_and_skips_what_is_current(src):
 
 @pytest.mark.parametrize(
     ("addition", "words"),
-    [("resise = 3", "job 3: unknown option 'resise'"), ('verify = "yes"', "--verify cannot be"), ('map = "no.such:f"', "cannot be loaded"),
-     ("[[job]]\nsrc = 'a'", "job 4: needs `src`"), ("[[job]]\nsrc = 'a'\ndst = 'out/small/x'", "overlap"), ("[other]", "'other'"), ("= 1", "not valid TOML")],
-)  # fmt: skip
+    [
+        ("resise = 3", "job 3: unknown option 'resise'"),
+        ('verify = "yes"', "--verify cannot be"),
+        ('map = "no.such:f"', "cannot be loaded"),
+        ("[[job]]\nsrc = 'a'", "job 4: needs `src`"),
+        ("[[job]]\nsrc = 'a'\ndst = 'out/small/x'", "overlap"),
+        ("[other]", "'other'"),
+        ("= 1", "not valid TOML"),
+    ],
+)
 def test_everything_is_validated_before_anything_starts(src, addition, words):
     result = dsferry("batch", write(src, {"jobs.toml": JOBS + addition, "photos/1.png": None}) / "jobs.toml")
     assert result.code == 2 and words in result.err and not (src / "out").exists()

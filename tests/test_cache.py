@@ -112,3 +112,11 @@ def test_stage(share, dst, tmp_path):
     converted(numbered(2), tmp_path / "other")
     assert "another dataset" in dsferry("stage", tmp_path / "other", dst).err
     assert "did not write" in dsferry("stage", share, write(tmp_path / "home", {"a.txt": "x"})).err
+
+
+def test_a_staged_copy_that_is_replaced_raises(share, dst):
+    dsferry("stage", share, dst)
+    data = readers.open(share, cache=dst, check=False)
+    converted(numbered(40, 16)[::-1], dst, shard_size=8000, overwrite=True)
+    with pytest.raises(readers.DatasetError, match="replaced"):
+        data.read([0], ["label"])

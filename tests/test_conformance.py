@@ -17,7 +17,8 @@ import readers
 from readers.formats import FORMATS
 from tests.support import SAMPLES, assert_same, converted, need, numbered, python, snapshot
 
-DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128 >i4 >f8".split()  # noqa: SIM905
+DTYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+DTYPES += ["bool", "float16", "float32", "float64", "complex64", "complex128", ">i4", ">f8"]
 NAMES = st.sampled_from(["a/b", "../up", "A", "a", "a.b", "", "_offsets", "CON", "名前", "x" * 200, "q\n\0"]).filter(
     bool
 ) | st.text(min_size=1, max_size=5)

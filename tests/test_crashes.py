@@ -156,7 +156,7 @@ def test_a_finished_destination(src, dst):
     assert not converted(path, dst, overwrite=True).up_to_date and state(dst) == 0
     (dst / "train/label-00000.bin").unlink()
     assert "is damaged" in dsferry("convert", path, dst).err
-    assert "source has changed" in dsferry("convert", source(path, 1), dst).err
+    assert "function has changed" in dsferry("convert", source(path, 1), dst).err
 
 
 def test_a_source_that_changes_during_conversion(src, dst):
@@ -265,10 +265,10 @@ def test_signals_leave_no_worker_and_the_same_command_resumes(src, dst, tmp_path
 @pytest.mark.parametrize("limit", [3000, 100_000])
 def test_real_write_failures_inside_each_library(to, src, dst, limit):
     """A limit on file size fails a write as a full disk does, and needs no privilege."""
-    script = "import resource, sys; from convert.cli import main; resource.setrlimit(resource.RLIMIT_FSIZE, (%d, -1)); sys.exit(main())"
+    script = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({limit}, -1)); import convert.cli.__main__"
     path = source(src / "a.h5")
     done = subprocess.run(
-        [sys.executable, "-B", "-c", script % limit, "convert", path, dst, "--to", to], capture_output=True, text=True
+        [sys.executable, "-B", "-c", script, "convert", path, dst, "--to", to], capture_output=True, text=True
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
     assert "same command again" in done.stderr and state(dst) is None

@@ -162,4 +162,15 @@ def test_other_class_names_and_order(dst, tmp_path):
     assert "another order" in convert.verify(dst, SAMPLES_IN[::-1]).problems[0].detail
     converted(SAMPLES / "mri.h5", tmp_path / "mri")
     (tmp_path / "a.h5").write_bytes((SAMPLES / "mri.h5").read_bytes().replace(b"lesion", b"tumour"))
-    assert "class names" in convert.verify(tmp_path / "mri", tmp_path / "a.h5").problems[0].detail
+    assert "class names" in convert.verify(tmp_path / "mri", tmp_path / "a.h5").problems[-1].detail
+
+
+def test_another_dtype_other_attributes_and_a_lost_list_of_skipped_samples(src, dst, tmp_path):
+    converted(h5(src / "a.h5", {"v": [1, 2] * 9, "version": 1}), dst)
+    assert (
+        "uint8" in convert.verify(dst, h5(src / "a.h5", {"v": np.uint8([1, 2] * 9), "version": 1})).problems[0].detail
+    )
+    assert "attributes" in convert.verify(dst, h5(src / "a.h5", {"v": [1, 2] * 9, "version": 2})).problems[0].detail
+    converted(write(tmp_path / "photos", {"a.png": None, "b.png": b""}), tmp_path / "out", on_error="skip")
+    (tmp_path / "out/skipped.jsonl").unlink()
+    assert convert.verify(tmp_path / "out", tmp_path / "photos").counts["missing"] == 1

@@ -185,3 +185,11 @@ def test_masks_keep_their_ids(src):
     assert_same(
         load(src, resize=6, store="jpeg")["train"]["mask"], [np.kron(ids[::10, ::10], np.ones((3, 3), np.uint8))]
     )
+
+
+def test_files_that_are_decoded_another_way_have_another_fingerprint(src):
+    write(src, ["a.png"])
+    assert (
+        len({load(src, **options).datasets["train"].fingerprint for options in ({}, {"mode": "F"}, {"exif": False})})
+        == 3
+    )

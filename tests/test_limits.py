@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import converted, encode, h5, numbered, pixels, refusal, tar_bytes, write
 
-CAPPED = "import resource, sys; resource.setrlimit(resource.RLIMIT_DATA, (500 << 20,) * 2); from convert.cli import main; sys.exit(main())"
+CAPPED = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (500 << 20,) * 2); import convert.cli.__main__"
 
 
 def capped(*arguments):

@@ -94,6 +94,13 @@ def test_restoring_at_every_step_at_any_world_size(data, before, after, block):
         assert pictures([batch for loader in resumed for batch in loader]) == following
 
 
+def test_len_inside_a_resumed_pass_and_an_iterator_that_is_never_used(data):
+    loader = Loader(data, 5)
+    loader.load_state_dict(loader.state_dict() | {"position": 10})
+    iter(loader)
+    assert [len(loader) for _ in loader] == [3, 3, 3] and len(loader) == 5
+
+
 def test_a_state_for_other_data_or_order_is_refused(data):
     state = Loader(data, 4, shuffle=True, seed=1).state_dict()
     with pytest.raises(readers.DatasetError, match="seed=1, but this loader has 2"):
@@ -141,7 +148,10 @@ def test_prefetch_is_bounded_and_break_stops_it(data):
 
 
 def test_ctrl_c_ends_a_process_whose_read_hangs(data):
-    script = "import readers, sys, time; list(readers.Loader(readers.open(sys.argv[1]), 1, transform=lambda b: print(flush=True) or time.sleep(100)))"
+    script = """
+import readers, sys, time
+list(readers.Loader(readers.open(sys.argv[1]), 1, transform=lambda batch: print(flush=True) or time.sleep(100)))
+"""
     pipes = {
         "stdout": subprocess.PIPE,
         "stderr": subprocess.PIPE,

@@ -1,5 +1,6 @@
 """Python sources, and the input flags that apply to any source."""
 
+import subprocess
 from collections import Counter
 
 import numpy as np
@@ -8,7 +9,19 @@ from PIL import Image
 
 import convert
 import readers
-from tests.support import SAMPLES, assert_same, converted, dsferry, load, need, numbered, pixels, refusal, write
+from tests.support import (
+    DSFERRY,
+    SAMPLES,
+    assert_same,
+    converted,
+    dsferry,
+    load,
+    need,
+    numbered,
+    pixels,
+    refusal,
+    write,
+)
 
 
 def test_a_torchvision_style_dataset_and_a_generator():
@@ -159,3 +172,23 @@ def test_field_picks_renames_and_types():
 )
 def test_no_option_is_accepted_and_ignored(options, words):
     assert words in refusal(SAMPLES / "images", **options)
+
+
+def test_map_may_reuse_a_buffer():
+    buffer = np.zeros(2)
+    data = load(
+        [{"x": np.full(2, n)} for n in range(200)], map=lambda sample: {"x": np.multiply(sample["x"], 2, out=buffer)}
+    )
+    assert [row[0] for row in data["train"]["x"]] == list(range(0, 400, 2))
+
+
+def test_map_files_of_one_name_are_told_apart_and_edits_are_noticed(tmp_path, dst):
+    for number in (1, 2):
+        write(tmp_path, {f"{number}/prep.py": f"def f(sample): return {{'x': {number}}}"})
+        assert load(numbered(1), map=f"{tmp_path}/{number}/prep.py:f")["train"]["x"] == [number]
+    command = [*DSFERRY, "convert", SAMPLES / "mri.h5", dst, "--map", "steps:f"]
+    write(tmp_path, {"steps.py": "import helper\ndef f(sample): return {'x': helper.X}"})
+    codes = []
+    for text in ("X = 1", "X = 1", "X = 22"):
+        codes.append(subprocess.run(command, cwd=write(tmp_path, {"helper.py": text}), capture_output=True).returncode)
+    assert codes == [0, 0, 2]

@@ -99,7 +99,8 @@ def note(batch):
     return batch
 model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
 model.compile("sgd", "mae")
-model.fit(KerasDataset(readers.open(sys.argv[1]), 8, shuffle=True, transform=note, workers=2, use_multiprocessing=True), epochs=3, verbose=0)
+batches = KerasDataset(readers.open(sys.argv[1]), 8, shuffle=True, transform=note, workers=2, use_multiprocessing=True)
+model.fit(batches, epochs=3, verbose=0)
 """
     python(script, dst, tmp_path / "log", timeout=120)
     assert len(set((tmp_path / "log").read_text().splitlines())) >= 9

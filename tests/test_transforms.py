@@ -145,3 +145,15 @@ def test_what_cannot_be_transformed_is_an_error(run):
     ):
         with pytest.raises(readers.DatasetError, match=words):
             run([sample], CenterCrop(2))
+
+
+def test_arrays_stay_aligned_with_their_mask(run):
+    scan, bands = np.float32(pixels(0, channels=())), np.float32(pixels(1, channels=(8,)))
+    batch = run([{"t1": scan, "t2": scan, "boxes": np.ones((2, 4)).cumsum(1), "mask": np.uint8(scan)}], RandomFlip(1))
+    assert (
+        all((batch[name][0] == scan[:, ::-1]).all() for name in ("t1", "t2", "mask")) and batch["boxes"][0, 0, 0] == 1
+    )
+    samples = [{"bands": bands, "mask": np.uint8(scan)}]
+    with pytest.raises(readers.DatasetError, match="name it in fields="):
+        run(samples, RandomFlip(1))
+    assert_same(run(samples, RandomFlip(1, fields=["bands", "mask"]))["bands"][0], bands[:, ::-1])

@@ -25,9 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         click.echo("Interrupted. Run the same command again; finished work is kept.", err=True)
         return INTERRUPTED
     except Exception as error:
-        from convert.cli import printing
+        from convert.cli import reports
 
         if "--debug" in arguments:
             traceback.print_exc()
-        printing.error(error)
+        reports.error(error)
         return DIFFERENT if getattr(error, "report", None) is not None else FAILED

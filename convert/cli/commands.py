@@ -42,12 +42,12 @@ def convert(src: tuple[str, ...], dst: str, as_json: bool, **given: Any) -> int:
     dsferry convert 'mri/*.h5' data/mri --sample-axis 0 --split val=0.2 --group-by 'patient\d+'
     """
     from convert import pipeline
-    from convert.cli import printing
+    from convert.cli import printing, reports
     from convert.options import Options
 
     with printing.Terminal(quiet=as_json) as terminal:
         report = pipeline.run(src, dst, Options.of(given), terminal)
-    (printing.json if as_json else printing.conversion)(report)
+    (printing.json if as_json else reports.conversion)(report)
     return 0
 
 
@@ -67,14 +67,14 @@ def verify(dst: str, source: tuple[str, ...], as_json: bool, **given: Any) -> in
       dsferry verify data/cifar10 --source cifar-10-python.tar.gz
     """
     from convert import verification
-    from convert.cli import printing
+    from convert.cli import printing, reports
 
     with printing.Terminal(quiet=as_json) as terminal:
         report = verification.verify_with(dst, source or None, given, terminal)
     if as_json:
         printing.json(report, ok=report.ok)
     else:
-        printing.verification(report)
+        reports.verification(report)
     return 0 if report.ok else 1
 
 
@@ -94,12 +94,12 @@ def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bo
       dsferry inspect photos/ --stats --preview sheet.png
     """
     from convert import inspection
-    from convert.cli import printing, showing
+    from convert.cli import printing, reports
     from convert.options import Options
 
     with printing.Terminal(quiet=True) as terminal:
         report = inspection.inspect(path, Options.of(given), terminal, stats=stats, preview=preview)
-    (printing.json if as_json else showing.inspection)(report)
+    (printing.json if as_json else reports.inspection)(report)
     return 0
 
 
@@ -124,13 +124,13 @@ def batch(jobs: str, as_json: bool) -> int:
       resize = 256
     """
     from convert import batch as batches
-    from convert.cli import printing, showing
+    from convert.cli import printing, reports
 
     outcomes = []
     for job in batches.load_jobs(jobs):
         with printing.Terminal(quiet=as_json, prefix=f"{job.name}: ") as terminal:
             outcomes.append(batches.run_job(job, terminal))
-    (printing.json if as_json else showing.batch)(outcomes)
+    (printing.json if as_json else reports.batch)(outcomes)
     return max({"failed": 2, "different": 1}.get(outcome.status, 0) for outcome in outcomes)
 
 
@@ -172,9 +172,9 @@ def tune(dataset: str, split: str | None, batch_size: int, seconds: float, plot:
       dsferry tune data/cifar10 --plot depth.png
     """
     from convert import tuning
-    from convert.cli import printing, showing
+    from convert.cli import printing, reports
 
     with printing.Terminal(quiet=True) as terminal:
         report = tuning.tune(dataset, split, batch_size, seconds, plot, terminal)
-    (printing.json if as_json else showing.tuning)(report)
+    (printing.json if as_json else reports.tuning)(report)
     return 0

@@ -19,7 +19,7 @@ from typing import IO, Any
 from convert.shard_task import OutgrownError, Receipt, ShardTask, write_shard
 from readers.errors import DatasetError, StorageError
 
-_START = "import sys, pickle; sys.path[:] = pickle.load(sys.stdin.buffer); from convert.engines.processes import serve; serve()"
+_START = f"import sys, pickle; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 
 
 def run(tasks: Iterator[ShardTask], count: int, advance: Callable[[int], None]) -> Generator[Receipt, None, None]:
@@ -72,7 +72,7 @@ class _Worker:
             messages.put((self, None))
 
     def give(self, task: ShardTask | None) -> bool:
-        self.task = task and f"shard {task.number} of {task.recipe.split!r}"
+        self.task = f"shard {task.number} of {task.recipe.split!r}" if task else None
         if task:
             self._send(task)
         return task is not None

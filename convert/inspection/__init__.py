@@ -84,7 +84,7 @@ def inspect(src: SourceSpec, options: Options, observer: Observer, *, stats: boo
 
 def _describe(plan: SplitPlan) -> SplitDescription:
     item = label_field(plan.samples.fields) if plan.recipe.options.map is None else None
-    column = item and plan.samples.column(item.name)
+    column = plan.samples.labels()
     if item is None or column is None:
         return SplitDescription(len(plan.samples), plan.size, plan.recipe.fields, None, 0)
     ids: Counter[int] = Counter(dict.fromkeys(range(len(item.classes or ())), 0))

@@ -83,7 +83,7 @@ def _tile(batch: Prepared) -> Tile | None:
     pixels = resample.resize(pixels, *size, nearest=scale > 1)
     if mask is not None:
         mask = resample.resize(mask, *size, nearest=True)
-        marked = mask.any(axis=2) if mask.ndim == 3 else mask != 0
+        marked = np.asarray(mask.reshape(*size, -1).any(axis=2))
         colours = mask[..., :3] if mask.shape[2:] >= (3,) else _COLOURS[mask.reshape(size).astype(np.int64) % 256]
         pixels = np.where(marked[..., None], 0.55 * pixels + 0.45 * colours, pixels).astype(np.uint8)
     key = batch.values["key"][0] if "key" in batch.values else f"sample {batch.positions[0]}"

@@ -10,7 +10,7 @@ from convert.sources.labels import read_all
 from convert.sources.model import Bad, Split
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of, mix
-from readers.schema import Array, label_field
+from readers.schema import Array
 from readers.text import counted, listed
 
 _SEED = key_of(0, -2)
@@ -27,8 +27,7 @@ def carve(splits: dict[str, Split], options: Options, notes: list[str]) -> dict[
         groups = _groups(split, options.group_by)
         homes, how = _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
     else:
-        field = label_field(split.fields)
-        column = field and split.column(field.name)
+        column = split.labels()
         classes = (
             [-1 if isinstance(value, Bad) else value for value in read_all(column)] if column else [0] * len(split)
         )

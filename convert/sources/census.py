@@ -23,7 +23,9 @@ IMAGE_SUFFIXES = (
 _PROMISES = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
     **dict.fromkeys((".tar", ".tgz", ".zip"), "archive"),
-    ".npy": "npy", ".npz": "npz", ".parquet": "parquet",
+    ".npy": "npy",
+    ".npz": "npz",
+    ".parquet": "parquet",
 }
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEAD_BYTES = 4096 + len(_HDF5)
@@ -37,7 +39,7 @@ def suffix(name: str) -> str:
 
 @dataclass
 class Census:
-    """`images` holds names by folder. `files` holds all other paths by kind, and `impostors` why some are not theirs."""
+    """`images` holds names by folder. `files` holds all other paths by kind, and `impostors` why some are fakes."""
 
     images: dict[str, list[str]] = field(default_factory=dict)
     files: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))

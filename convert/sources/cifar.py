@@ -211,9 +211,9 @@ def _interpret(top: Any, data: Any, blob: Blob, scratch: str) -> _Contents:
     contents.pixels, contents.side = _pixels(array, blob, scratch)
     if (names := first_of(("filenames",))) is not None:
         contents.keys = [pickles.as_text(text, data) for text in names]
-    for values in [*contents.ids.values(), *([] if contents.keys is None else [contents.keys])]:
-        if len(values) != array.shape[0]:
-            raise pickles.PickleError(f"it has {array.shape[0]:,} pictures but {len(values):,} labels or file names")
+    for count in [*map(len, contents.ids.values()), *([] if contents.keys is None else [len(contents.keys)])]:
+        if count != array.shape[0]:
+            raise pickles.PickleError(f"it has {array.shape[0]:,} pictures but {count:,} labels or file names")
     return contents
 
 

@@ -78,7 +78,10 @@ def _opened(tree: Tree, options: Options) -> tuple[Tree, Census]:
         tree = _unwrapped(tree)
         census = take_census(tree)
         packed = census.files["archive"]
-        loose = census.image_count + sum(len(rule.paths(census)) for rule in RULES)
+        # img2dataset leaves an index beside each shard.
+        stems = {path.rpartition(".")[0] for path in packed}
+        indexes = [path for path in census.files["parquet"] if path.rpartition(".")[0] in stems]
+        loose = census.image_count + sum(len(rule.paths(census)) for rule in RULES) - len(indexes)
         if (
             not packed
             or census.files["dataset"]

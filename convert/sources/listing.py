@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,8 @@ def list_tree(patterns: Sequence[str], scratch: str) -> Tree:
     if len({location.partition("://")[0] if is_url(location) else "" for location in locations}) > 1:
         raise DatasetError(f"{name}: paths and URLs of different kinds cannot make one split.")
     parents = [redact(location).replace(os.sep, "/").split("/")[:-1] for location in locations]
-    tree = Tree(name, "/".join(os.path.commonprefix(parents)), scratch, {"": []})  # type: ignore[arg-type]
+    shared = takewhile(lambda level: len(set(level)) == 1, zip(*parents, strict=False))
+    tree = Tree(name, "/".join(level[0] for level in shared), scratch, {"": []})
     tops = [redact(location)[len(tree.root) + 1 :].replace(os.sep, "/") for location in locations]
     if is_url(locations[0]):
         folders = _list_remote(tree, locations, tops)

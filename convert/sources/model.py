@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from readers.schema import Array, Field, Indices, Values
+from readers.schema import Array, Field, Indices, Values, label_field
 
 
 @dataclass(frozen=True)
@@ -174,6 +174,10 @@ class Split:
     def column(self, name: str) -> Column | None:
         return next((column for item, column in self.entries() if item.name == name), None)
 
+    def labels(self) -> Column | None:
+        item = label_field(self.fields)
+        return None if item is None else self.column(item.name)
+
     def read(self, indices: Indices) -> dict[str, Values]:
         return {item.name: column.read(indices) for item, column in self.entries()}
 
@@ -185,7 +189,7 @@ class Split:
 class Source:
     """`why` says what made it this `kind`. `notes` say what was decided or ignored; `warnings` what may be wrong.
 
-    `used` are the side files that it read, such as label tables. `linked` are files outside its tree that it depends on.
+    `used` are the side files that it read, such as label tables. `linked` are files outside its tree that it needs.
     `dataset_root` is set where the source is a converted dataset.
     """
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from convert import samples
+from convert import user_function
 from convert.options import Options
 from convert.sources import reshaping
 from convert.sources.detection import read_tree
@@ -54,12 +54,17 @@ def refuse_overlap(src: SourceSpec, destination: str | None, scratch: str | None
     def real(location: str) -> str:
         return (location if is_url(location) else os.path.realpath(location)).rstrip("/") + "/"
 
+    def inside(inner: str, outer: str) -> bool:
+        return real(inner).startswith(real(outer))
+
+    if scratch and destination and inside(locate(scratch), destination):
+        raise DatasetError(f"{scratch}: --scratch is inside the destination. Name another folder, or leave it out.")
     for location in _named_locations(src):
-        if destination and os.path.commonprefix(ends := [real(destination), real(location)]) in ends:
+        if destination and (inside(destination, location) or inside(location, destination)):
             raise DatasetError(
                 f"{destination}: the destination overlaps the source {redact(location)}. Name a folder outside it."
             )
-        if scratch and real(locate(scratch)).startswith(real(location)):
+        if scratch and inside(locate(scratch), location):
             raise DatasetError(f"{scratch}: --scratch is inside the source. Name a folder outside it.")
 
 
@@ -72,7 +77,7 @@ class Origin:
         self._trees: dict[str | None, Tree] = {}
         self._spooled: dict[str | None, tuple[Source, str]] = {}
         self._linked: dict[str, str] = {}
-        self._function = "" if options.map is None else samples.function_stamp(options.map)
+        self._function = "" if options.map is None else user_function.function_stamp(options.map)
         for name, part in self._parts.items():
             if _patterns(part):
                 self._trees[name] = list_tree(part, scratch)
@@ -107,7 +112,7 @@ class Origin:
     def record(self) -> dict[str, Any]:
         """For the manifest, without credentials."""
         paths = [(f"{n}=" if n else "") + redact(locate(path)) for n in self._trees for path in self._parts[n]]
-        return {"paths": paths[:20], "linked": sorted(self._linked)}
+        return {"paths": paths[:20], "linked": sorted(map(redact, self._linked))}
 
 
 def _file_stamp(location: str) -> str:

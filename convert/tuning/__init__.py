@@ -58,8 +58,20 @@ def tune(
     cold = max(point.iops for point in curve) * min(1.0, target.block / sample_bytes)
     limit, verdict = _verdict(cold, trials[0].samples_per_second, decoding_share)
     report = Tuning(
-        store.root, dataset.split, target.block, target.direct, curves, knee, physical, workers, cold, trials, limit, verdict, trials[0].code
-    )  # fmt: skip
+        store.root,
+        dataset.split,
+        target.block,
+        target.direct,
+        curves,
+        knee,
+        physical,
+        workers,
+        cold,
+        trials,
+        limit,
+        verdict,
+        trials[0].code,
+    )
     if plot:
         from convert.tuning.plot import draw_curves
 
@@ -87,6 +99,6 @@ def _verdict(cold: float, best: float, decoding_share: float) -> tuple[str, str]
     if cold < best or decoding_share < 0.5:
         return (
             "storage",
-            f"{rates}. Data that fits in memory pays this once; otherwise use shuffle_block=, or cache= on a faster disk.",
+            f"{rates}. Data that fits in memory pays this once; otherwise try shuffle_block= or cache=.",
         )
     return "decoding", f"{rates}. More cores would help, as would converting with --resize or --store pixels."

@@ -1,7 +1,7 @@
 """Reading a source again, and comparing every value with what the dataset's reader returns."""
 
 from collections import deque
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from convert.assembly import read_skipped
+from convert.fields import MismatchError, widen
 from convert.options import Options
-from convert.plan import source_positions
-from convert.prepare import Prepared, Recipe, prepare
-from convert.reports import Observer, Problem, VerifyReport, record
+from convert.plan import DECODED_BATCH, source_positions
+from convert.prepare import Prepared, Recipe, decodes, prepare
+from convert.reports import MOST_LISTED, Observer, Problem, VerifyReport, record
 from convert.sources.model import Source, Split, pick
 from convert.verification.damage import batch_samples, key_at, key_field
 from readers.digests import raw_bytes
-from readers.errors import DamagedError
+from readers.errors import DamagedError, MissingError
 from readers.loading.prefetch import cores, prefetch
+from readers.manifest import NAME
 from readers.schema import Array, Field, Indices, Values
 from readers.shards import SplitReader
 from readers.storage.store import Store
-
-_DECODED_BATCH = 16
 
 
 def compare(
@@ -32,8 +32,10 @@ def compare(
     stored = {split.name: split for split in store.manifest.splits}
     try:
         skipped = {(item.split, item.key if item.key is not None else item.index) for item in read_skipped(store)}
-    except DamagedError:
+    except (DamagedError, MissingError):  # reported already
         skipped = set()
+    if source.attributes != store.manifest.attributes and source.kind != "python":
+        record(report, Problem("different", "the attributes differ from the source's", NAME))
     for name, split in stored.items():
         if name not in source.splits:
             record(report, Problem("extra", "the source has no such split", split=name, index=0, count=split.count))
@@ -56,12 +58,12 @@ class _Comparison:
         self._damaged = damaged
         self._next = 0
         self._by_key: dict[bytes, deque[int]] | None = None
+        self._theirs: dict[str, Field] = {}
         self._told: set[Any] = set()
 
     def run(self, samples: Split, recipe: Recipe, observer: Observer) -> None:
         options, length = recipe.options, len(samples)
-        decodes = options.map is not None or options.resize or options.store
-        size = min(batch_samples(self._reader), _DECODED_BATCH) if decodes else batch_samples(self._reader)
+        size = min(batch_samples(self._reader), DECODED_BATCH if decodes(samples.fields, options) else length)
 
         def read(first: int) -> Prepared:
             positions = source_positions(np.arange(first, min(first + size, length)), length, options.shuffle)
@@ -76,9 +78,15 @@ class _Comparison:
                         self._add("unreadable", f"in the source: {item.reason}", item.index, item.key)
                 if batch.fields:
                     self._compare(batch)
+        for name, theirs in self._theirs.items():
+            ours = self._fields[name]
+            if theirs.classes != ours.classes:
+                self._add("different", "the class names differ from the source's", name=name)
+            if theirs.dtype != ours.dtype and not ours.encoding:
+                self._add("different", f"the source has {theirs.describe()}, not {ours.describe()}", name=name)
         unpaired = range(self._next, self._split.count) if self._by_key is None else sorted(self._unpaired())
         for index in unpaired:
-            key = key_at(self._reader, index) if self._report.counts["extra"] < 1000 else None
+            key = key_at(self._reader, index) if self._report.counts["extra"] < MOST_LISTED else None
             self._add("extra", "the source has no such sample", index, key)
 
     def _unpaired(self) -> list[int]:
@@ -99,9 +107,8 @@ class _Comparison:
         keys = keys if isinstance(keys, list) and isinstance(keys[0], bytes) else None
         partners = self._pair(keys, len(batch.positions))
         for row in np.flatnonzero(partners < 0).tolist():
-            self._add(
-                "missing", "the dataset has no such sample", int(batch.positions[row]), keys and keys[row].decode()
-            )
+            key = keys[row].decode() if keys else None
+            self._add("missing", "the dataset has no such sample", int(batch.positions[row]), key)
         rows = np.flatnonzero(partners >= 0)
         rows = rows if self._damaged is None else rows[~self._damaged[partners[rows]]]
         fields = self._shared_fields(batch.fields)
@@ -111,20 +118,19 @@ class _Comparison:
             expected = batch.values[item.name]
             for row in _differing(expected if len(rows) == len(partners) else pick(expected, rows), values):
                 index = int(partners[rows[row]])
-                key = key_at(self._reader, index) if self._report.counts["different"] < 1000 else None
+                key = key_at(self._reader, index) if self._report.counts["different"] < MOST_LISTED else None
                 self._add("different", "the value differs from the source's", index, key, item.name)
 
     def _shared_fields(self, fields: tuple[Field, ...]) -> list[Field]:
         theirs = {item.name: item for item in fields}
         for name in theirs.keys() - self._fields.keys():
             self._add_once("missing", "the dataset has no such field", name)
-        for name, item in self._fields.items():
+        for name in self._fields:
             if name not in theirs:
                 self._add_once("extra", "the source has no such field", name)
-            elif item.classes is not None and theirs[name].classes != item.classes:
-                self._add_once("different", "the class names differ from the source's", name)
-            elif item.dtype and not np.can_cast(theirs[name].dtype or object, item.dtype):
-                self._add_once("different", f"the source has {theirs[name].describe()}, not {item.describe()}", name)
+            else:
+                with suppress(MismatchError):  # the values will differ too
+                    self._theirs[name] = widen(self._theirs.get(name, theirs[name]), theirs[name])
         return [item for name, item in self._fields.items() if name in theirs]
 
     @cached_property

@@ -33,8 +33,11 @@ def find_damage(store: Store, report: VerifyReport, observer: Observer) -> dict[
         record(report, problem)
     if report.ok:
         report.skipped = len(read_skipped(store))
-    for path in _extra_files(store):
-        record(report, Problem("extra", "the manifest does not list this file", file=path))
+    try:
+        for path in _extra_files(store):
+            record(report, Problem("extra", "the manifest does not list this file", file=path))
+    except OSError as error:
+        record(report, Problem("unreadable", f"the folder cannot be listed: {error.strerror}", str(error.filename)))
 
     readers = {split.name: SplitReader(store, split, check=False, borrow=True) for split in manifest.splits}
     checks = (
@@ -76,16 +79,15 @@ def _extra_files(store: Store) -> list[str]:
 
 
 def _check_file(store: Store, entry: FileEntry) -> Problem | None:
+    kind = "unreadable"
     try:
         store.check_size(entry)
+        kind = "different"
+        store.check(entry)
     except MissingError:
         return Problem("missing", "the file is missing", entry.path)
     except DamagedError as error:
-        return Problem("unreadable", error.cause, entry.path)
-    try:
-        store.check(entry)
-    except DamagedError as error:
-        return Problem("different", error.cause, entry.path)
+        return Problem(kind, error.cause, entry.path)
     except StorageError as error:
         if store.is_remote:
             raise  # a failing network says nothing of the data

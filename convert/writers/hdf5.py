@@ -75,7 +75,10 @@ class _Stream:
                 self._row_bytes, compression == "none"
             )
         self._rows = self.chunk_bytes // max(self._row_bytes, 1)
-        filters = {"gzip": {"compression": "gzip", "compression_opts": _GZIP_LEVEL}, "zstd": {"compression": _ZSTD}}
+        filters: dict[str, Any] = {
+            "gzip": {"compression": "gzip", "compression_opts": _GZIP_LEVEL},
+            "zstd": {"compression": _ZSTD},
+        }
         self.dataset = file.create_dataset(
             hdf5.dataset_name(field),
             (0, *self._shape),

@@ -22,7 +22,7 @@ class Writer(ShardWriter):
 
     def start(self) -> None:
         # LMDB 1.0's file format cannot be read by the tools that most people have.
-        classic = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
+        classic: dict[str, Any] = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
         folder = self.data_path().parent
         folder.mkdir()
         try:

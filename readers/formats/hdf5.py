@@ -63,7 +63,7 @@ class Reader(ShardReader):
                 yield Extents(self._file(field), chunks[:, 0], chunks[:, 1])
 
     def _chunks(self, field: Field) -> tuple[Window, int, int, int]:
-        """The table of each chunk's offset and stored size; this field's chunk size and first row; the rows from there."""
+        """The table of chunks' offsets and stored sizes; the field's chunk size and first row; the rows from there."""
         file, first = self.shard.open(chunks_name(self.shard.number)), self._layout_number("first_chunk", field)
         return file.table(2), max(1, self._layout_number("chunk_bytes", field)), first, file.size // 16 - first
 

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from readers.loading.prefetch import prefetch as in_threads
 from readers.loading.ranks import fair_threads, rank_and_world_size
 from readers.loading.stats import LoaderStats
 from readers.schema import Batch, Indices, Values
-from readers.transforms.steps import Transform, as_steps, run_steps
+from readers.transforms.steps import Step, Transform, as_steps, run_steps
 
 # Small batches are read several at a time, which spreads the cost of each call and deepens the disk's queue.
 _GROUP_BYTES = 4 << 20
@@ -103,10 +103,10 @@ class Loader:
             shuffle_block,
             drop_last,
         )
-        self._decodes = bool(self._steps) or any(field.encoding for field in self._schema.values())
+        self._has_files = any(field.encoding for field in self._schema.values())
         self.threads = self._default_threads() if threads is None else threads
         self._prefetch, self._warn_after, self._timeout = prefetch, warn_after, timeout
-        self._epoch = self._position = 0
+        self._epoch = self._position = self._start = 0
         # The pass that last began. While it is set, the next pass belongs to the next epoch.
         self._pass: object | None = None
         len(self)
@@ -114,7 +114,9 @@ class Loader:
     def _default_threads(self) -> int:
         share = min(fair_threads(self.world_size), _MOST_THREADS)
         # Plain copying holds the GIL much of the time. Threads that wait for a network need no core.
-        return max(share, 4) if self.dataset._reader.store.is_remote else share if self._decodes else min(share, 2)
+        if self.dataset._reader.is_far:
+            return max(share, 4)
+        return share if self._steps or self._has_files else min(share, 2)
 
     def _schedule(self, start: int) -> Schedule:
         return Schedule(len(self.dataset), start, self.batch_size, self.world_size, self._drop_last)
@@ -123,8 +125,8 @@ class Loader:
         return Order(len(self.dataset), self._shuffle, self._seed, epoch, self._block)
 
     def __len__(self) -> int:
-        """The number of batches in the next pass: after `load_state_dict`, those that remain."""
-        return len(self._schedule(0 if self._pass else self._position))
+        """The number of batches in this pass or the next: after `load_state_dict`, those that remain."""
+        return len(self._schedule(self._start if self._pass else self._position))
 
     @property
     def epoch(self) -> int:
@@ -161,11 +163,9 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         if self._pass:
             self._epoch, self._position = self._epoch + 1, 0
-        self._pass = object()
-        return self._run(self._pass, self._epoch, self._position)
-
-    def _run(self, this_pass: object, epoch: int, start: int) -> Iterator[Any]:
-        schedule, order, stats = self._schedule(start), self._order(epoch), self.stats
+        this_pass = self._pass = object()
+        epoch, self._start = self._epoch, self._position
+        schedule, order, stats = self._schedule(self._start), self._order(epoch), self.stats
         steps = schedule.batches(order, self.rank, range(len(schedule)))
         size = self._group_size()
         groups = (_Group(group, epoch) for group in iter(lambda: list(islice(steps, size)), []))
@@ -189,13 +189,20 @@ class Loader:
                     asked = time.perf_counter()
         finally:
             stop.set()
+            self._start = 0 if self._pass is this_pass else self._start
         if self._pass is this_pass:
             self._epoch, self._position, self._pass = epoch + 1, 0, None
 
     def _group_size(self) -> int:
-        if self._decodes or self.dataset._reader.store.is_remote:
+        # Our own steps treat each sample by itself, so they can take several batches at once. A user's may not.
+        divisible = all(isinstance(step, Step) for step in self._steps) and not self._has_files
+        if not divisible or self.dataset._reader.is_far:
             return 1
-        return int(np.clip(_GROUP_BYTES // (self.dataset._reader.sample_bytes * self.batch_size), 1, _MOST_IN_GROUP))
+        # What a step makes may be far larger than what was read.
+        sample_bytes = max(
+            [self.dataset._reader.sample_bytes, *(step.pixels * 3 for step in self._steps if isinstance(step, Step))]
+        )
+        return int(np.clip(_GROUP_BYTES // (sample_bytes * self.batch_size), 1, _MOST_IN_GROUP))
 
     def _fetch_ahead(self, schedule: Schedule, order: Order, stop: threading.Event) -> None:
         def run() -> None:
@@ -217,14 +224,13 @@ class Loader:
         columns = self.dataset.read(group.indices, list(self._schema), decode=False)
         size = sum(map(_size, columns.values()))
         group.is_read, read = True, time.perf_counter()
-        batches, first = [], 0
-        for indices, _ in group.steps:
-            batch = {name: values[first : first + len(indices)] for name, values in columns.items()}
-            first += len(indices)
-            if self._decodes:
-                key = key_of(self._seed, group.epoch, 1)
-                batch = run_steps(self._steps, batch, self._schema, key, indices, self.dataset._name_sample)
-            batches.append(self._finish(batch))
+        key = key_of(self._seed, group.epoch, 1)
+        columns = run_steps(self._steps, columns, self._schema, key, group.indices, self.dataset._name_sample)
+        if len(group.steps) == 1:
+            batches = [self._finish(columns)]
+        else:
+            bounds = pairwise(accumulate((len(indices) for indices, _ in group.steps), initial=0))
+            batches = [self._finish({name: values[a:b] for name, values in columns.items()}) for a, b in bounds]
         return _Ready(group, batches, size, read - began, time.perf_counter() - read)
 
     def _finish(self, batch: Batch) -> Any:

@@ -12,7 +12,7 @@ from readers import manifest
 from readers.digests import file_digest
 from readers.errors import StorageError, storage_error
 from readers.manifest import FileEntry
-from readers.storage.store import Store, expect_digest, read_blocks, read_manifest_bytes
+from readers.storage.store import Store, expect_digest, read_blocks, replaced
 from readers.text import format_size
 
 _COPY_NAME = re.compile(r"dsferry-[0-9a-f]{16}")
@@ -40,8 +40,8 @@ class Cache:
 
     def __init__(self, store: Store, folder: str, limit: int | None = None, *, direct: bool = False) -> None:
         self._store, self._top, self.limit = store, Path(folder), limit
-        direct = direct or _checksum_in(self._top) == store.manifest.checksum
-        self.folder = self._top if direct else self._top / f"dsferry-{store.manifest.checksum}"
+        self._staged = _checksum_in(self._top) == store.manifest.checksum
+        self.folder = self._top if direct or self._staged else self._top / f"dsferry-{store.manifest.checksum}"
         self._work = self.folder / manifest.WORK_FOLDER
         self._no_room: set[str] = set()
 
@@ -61,6 +61,11 @@ class Cache:
         except OSError as error:
             raise storage_error(str(error.filename or path), error) from None
         return str(path)
+
+    def expect_unchanged(self) -> None:
+        """A staged copy is a dataset in its own right, and so can be replaced."""
+        if self._staged and _checksum_in(self._top) != self._store.manifest.checksum:
+            raise replaced(str(self._top))
 
     def _work_path(self, entry: FileEntry, suffix: str) -> Path:
         return self._work / (entry.path.replace("/", "+") + suffix)
@@ -141,4 +146,7 @@ def _bytes_in(folder: Path) -> int:
 
 def _checksum_in(folder: Path) -> str | None:
     path = folder / manifest.NAME
-    return manifest.checksum_of(read_manifest_bytes(str(path))) if path.is_file() else None
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return manifest.stated_checksum(file.readline(64))

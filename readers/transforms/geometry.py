@@ -27,10 +27,11 @@ def _pair(size: Size) -> tuple[int, int]:
 def _sizes(step: Step, name: str, values: Any) -> Array:
     """A row of height and width for each picture."""
     shapes = [values.shape[1:]] if isinstance(values, np.ndarray) else [value.shape for value in values]
-    if not all(is_picture_shape(shape) and min(shape) > 0 for shape in set(shapes)):
+    if not all((is_picture_shape(s) or (step.fields and len(s) == 3)) and min(s) > 0 for s in set(shapes)):
         raise DatasetError(
             f"{type(step).__name__} needs pictures of height x width (x up to 4 channels), but {name!r} has shape "
-            f"{shapes[0]}. Convert with --channels-first, or with --sample-axis to cut volumes into slices."
+            f"{shapes[0]}. If its last axis is channels, name it in fields=. Otherwise convert with --channels-first, "
+            "or with --sample-axis to cut volumes into slices."
         )
     return np.broadcast_to([shape[:2] for shape in shapes], (len(values), 2))
 
@@ -40,6 +41,10 @@ class _Boxed(Step):
 
     takes_files = True
     size: Any
+
+    @property
+    def pixels(self) -> int:  # type: ignore[override]
+        return math.prod(_pair(self.size))
 
     @abstractmethod
     def boxes(self, sizes: Array, context: Context) -> Array:
@@ -137,7 +142,7 @@ class Resize(_Boxed):
 
 
 class RandomResizedCrop(_Boxed):
-    """A box of random area (`scale`, as a share) and aspect `ratio`, scaled to `size`. It follows torchvision's rule."""
+    """A box of random area (`scale`, as a share) and aspect `ratio`, scaled to `size`, by torchvision's rule."""
 
     _ATTEMPTS = 10
 
@@ -183,7 +188,7 @@ class RandomFlip(Step):
             _sizes(self, name, batch[name])
             values = batch[name] = batch[name] if context.fresh else batch[name].copy()
             if isinstance(values, np.ndarray):
-                together = max(1, (1 << 19) // values[0].nbytes)  # as many as stay in the processor's cache
+                together = max(1, (1 << 21) // values[0].nbytes)  # stays in the processor's cache
                 for first in range(0, len(rows), together):
                     values[rows[first : first + together]] = self._flipped(values[rows[first : first + together]])
             else:

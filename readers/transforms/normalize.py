@@ -8,6 +8,9 @@ from readers.errors import DatasetError
 from readers.schema import Array, Batch
 from readers.transforms.steps import Context, Step
 
+# Few enough to stay in the processor's cache, but enough that threads seldom wait for the GIL.
+_VALUES_AT_ONCE = 1 << 19
+
 
 class Normalize(Step):
     """`(x - mean) / std` for each channel, as float32. Masks are left alone.
@@ -24,13 +27,16 @@ class Normalize(Step):
         super().__init__(fields)
 
     def apply(self, batch: Batch, context: Context) -> None:
-        for name in self.targets(batch, context.schema):
+        names = self.targets(batch, context.schema)
+        if not self.fields:
+            images = [name for name in names if context.schema[name].kind == "image"]
+            names = images or [name for name in names if not context.is_mask(name)]
+        if not names:
+            raise DatasetError(f"Normalize finds only masks among {list(batch)}. Name a field with fields=.")
+        for name in names:
             values = batch[name]
-            if self.fields or not context.is_mask(name):
-                stacked = isinstance(values, np.ndarray)
-                batch[name] = (
-                    self._scaled(values, name) if stacked else [self._scaled(v[None], name)[0] for v in values]
-                )
+            stacked = isinstance(values, np.ndarray)
+            batch[name] = self._scaled(values, name) if stacked else [self._scaled(v[None], name)[0] for v in values]
 
     def _scaled(self, stack: Array, name: str) -> Array:
         channels = stack.shape[-1] if stack.ndim > 3 else 1
@@ -45,7 +51,7 @@ class Normalize(Step):
         )
         flat = stack.reshape(len(stack), -1)
         result = np.empty(flat.shape, np.float32)
-        together = max(1, (1 << 17) // max(flat.shape[1], 1))  # as many as stay in the processor's cache
+        together = max(1, _VALUES_AT_ONCE // max(flat.shape[1], 1))
         for first in range(0, len(flat), together):
             part = result[first : first + together]
             part[...] = flat[first : first + together]

@@ -32,6 +32,8 @@ class Context:
 class Step(ABC):
     # Set by steps that can decode just the part of a file that they keep.
     takes_files = False
+    # About how many pixels each picture has afterwards, for a step that decides that.
+    pixels = 0
 
     def __init__(self, fields: Sequence[str] | None) -> None:
         self.fields = [fields] if isinstance(fields, str) else fields

@@ -1,9 +1,14 @@
-"""The reports of inspect, batch and tune, as text."""
+"""Each command's report, as text."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from convert.cli.printing import code, fields, say, table
+from convert.cli.printing import code, say, table
+from convert.reports import ConvertReport, Problem, VerifyReport
+from convert.snippets import with_readers
+from readers.errors import DatasetError
+from readers.schema import Field
+from readers.storage.urls import redact
 from readers.text import counted, format_size, listed
 
 if TYPE_CHECKING:
@@ -12,7 +17,86 @@ if TYPE_CHECKING:
     from convert.inspection.statistics import Statistics
     from convert.tuning import Tuning
 
+_MOST_SHOWN = 10
 _MOST_CLASSES = 12
+
+
+def error(failure: Exception) -> None:
+    if (report := getattr(failure, "report", None)) is not None:
+        verification(report, err=True)
+    known = isinstance(failure, DatasetError)
+    unexpected = f"{type(failure).__name__}: {failure}. Run it again with --debug for a traceback."
+    say(f"error: {redact(str(failure) if known else unexpected)}", err=True)
+
+
+def fields(by_split: dict[str, Sequence[Field]]) -> None:
+    """Each field once, saying which splits have it if not all do."""
+    homes: dict[tuple[str, str], list[str]] = {}
+    for split, items in by_split.items():
+        for item in items:
+            classes = (
+                f", {counted(len(item.classes), 'class', 'classes')}: {listed(item.classes)}" if item.classes else ""
+            )
+            homes.setdefault((item.name, item.describe() + classes), []).append(split)
+    where = {key: "" if len(splits) == len(by_split) else f" (in {', '.join(splits)})" for key, splits in homes.items()}
+    table([[name, description + where[name, description]] for name, description in homes])
+
+
+def conversion(report: ConvertReport) -> None:
+    if report.up_to_date:
+        say(f"{report.destination} is up to date{' and verified' * report.verified}; nothing was written.")
+    else:
+        verb = "Wrote and verified" if report.verified else "Wrote"
+        say(f"{verb} {report.destination} as {report.format} in {report.seconds:.1f} s.")
+    rows = [
+        [
+            name,
+            counted(split.count, "sample"),
+            counted(split.shards, "shard"),
+            format_size(split.size),
+            split.fingerprint,
+        ]
+        for name, split in report.splits.items()
+    ]
+    table(rows)
+    say("Fields:")
+    fields({name: split.fields for name, split in report.splits.items()})
+    if report.dropped:
+        say(f"--map dropped {counted(report.dropped, 'sample')}.")
+    if report.skipped:
+        say(f"Skipped {counted(len(report.skipped), 'bad sample')}, all listed in skipped.jsonl:")
+        table([[item.split, item.key or f"sample {item.index}", item.reason] for item in report.skipped[:_MOST_SHOWN]])
+    say("Read it:")
+    name, first = next(iter(report.splits.items()))
+    code(with_readers(report.destination, name, first.fields))
+
+
+def _place(problem: Problem) -> str:
+    parts = [problem.file] if problem.file else []
+    if problem.split is not None:
+        parts.append(f"split {problem.split!r}")
+    if problem.index is not None:
+        last = problem.index + problem.count - 1
+        parts.append(f"sample {last}" if problem.count == 1 else f"samples {problem.index} to {last}")
+    parts += [
+        f"{name} {value!r}" for name, value in (("key", problem.key), ("field", problem.field)) if value is not None
+    ]
+    return ", ".join(parts)
+
+
+def verification(report: VerifyReport, err: bool = False) -> None:
+    if report.ok:
+        proof = "match their digests" + " and equal the source" * report.compared
+        skipped = f" {counted(report.skipped, 'bad sample')} skipped at conversion." if report.skipped else ""
+        say(f"OK: {counted(report.samples, 'sample')} in {counted(report.files, 'file')} {proof}.{skipped}")
+        return
+    for kind, count in report.counts.items():
+        shown = [problem for problem in report.problems if problem.kind == kind][:_MOST_SHOWN]
+        for problem in shown:
+            say(f"{kind}: {_place(problem)}: {problem.detail}", err=err)
+        if count > len(shown):
+            say(f"{kind}: and {count - len(shown):,} more; --json lists up to 1,000", err=err)
+    say("FAILED: " + ", ".join(f"{count:,} {kind}" for kind, count in report.counts.items()), err=err)
 
 
 def inspection(report: "Inspection") -> None:
@@ -56,9 +140,7 @@ def _balance(report: "Inspection") -> None:
     table([["", *counts], *([name, *(f"{found.get(name, 0):,}" for found in counts.values())] for name in classes)])
     for name, split in report.splits.items():
         if split.unlabelled:
-            say(
-                f"  {counted(split.unlabelled, 'sample')} of {name!r} would be bad for want of a label or an image; --stats lists some"
-            )
+            say(f"  {counted(split.unlabelled, 'sample')} of {name!r} lack a label or an image; see --stats")
 
 
 def _statistics(stats: "Statistics") -> None:
@@ -84,9 +166,8 @@ def _statistics(stats: "Statistics") -> None:
             table([[item.key or f"sample {item.index}", item.reason] for item in split.bad_examples], indent="    ")
     for overlap in stats.shared:
         first, second = overlap.splits
-        say(
-            f"{'LEAK: ' * bool(overlap.count)}{counted(overlap.count, 'sample')} of {second!r} also in {first!r}{_pairs(overlap.examples)}"
-        )
+        shared = f"{counted(overlap.count, 'sample')} of {second!r} also in {first!r}"
+        say(f"LEAK: {shared}{_pairs(overlap.examples)}" if overlap.count else shared)
 
 
 def _pairs(examples: Sequence[Sequence[str]]) -> str:

@@ -1,0 +1,1 @@
+"""Speed and memory, as ratios between things that are measured in one run. Linux only."""

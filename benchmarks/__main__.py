@@ -1,0 +1,44 @@
+"""Runs the benchmarks. With real CIFAR-10 and photos, it also rewrites their tables in docs/benchmarks.md."""
+
+import argparse
+import compileall
+from pathlib import Path
+
+from benchmarks import cold, conversion, peers, reading, remote, report, scale
+from benchmarks.data import Data
+
+SECTIONS = {
+    "loaders": [peers.loaders],
+    "storage": [peers.storage],
+    "reading": [reading.epochs, reading.formats, reading.frameworks],
+    "cifar": [conversion.cifar],
+    "photos": [conversion.photos, conversion.verification],
+    "sources": [conversion.awkward_hdf5, conversion.listing],
+    "cold": [cold.disk],
+    "s3": [remote.s3],
+    "scale": [scale.scale],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all but scale")
+    parser.add_argument("--cifar", type=Path, help="the unpacked cifar-10-batches-py")
+    parser.add_argument("--photos", type=Path, help="a folder of ImageNet-sized JPEGs, which are copied many times")
+    parser.add_argument("--peers", type=Path, help="the python of an environment that has ffcv, litdata or torchvision")
+    parser.add_argument("--work", type=Path, default=Path("out/benchmarks"), help="where to put up to 55 GB of files")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(unknown)}")
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    for package in ("convert", "readers"):  # as they are once installed
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
+    data = Data(arguments.work.absolute(), arguments.cifar, arguments.photos, arguments.peers)
+    for section in arguments.sections or list(SECTIONS)[:-1]:
+        figures = [figure for benchmark in SECTIONS[section] for figure in benchmark(data)]
+        print(f"\n{section}\n{report.table(figures)}", flush=True)
+        if data.real_cifar and data.real_photos:
+            report.write_docs(section, figures)
+
+
+main()

@@ -1,0 +1,94 @@
+"""The direction of imports, what importing costs, and the public surface."""
+
+import ast
+import importlib
+import inspect
+import json
+
+import pytest
+
+from convert.cli.commands import convert as command
+from convert.options import Options
+from tests.support import ROOT, SAMPLES, need, python
+
+PUBLIC = {
+    "convert": "ConvertReport Problem Skipped SplitSummary VerificationError VerifyReport convert verify",
+    "readers": "DamagedError Dataset DatasetError Field Loader LoaderStats StorageError open",
+    "readers.transforms": "CenterCrop Normalize RandomCrop RandomFlip RandomResizedCrop Resize",
+    "readers.torch": "TorchDataset TorchLoader",
+    "readers.tensorflow": "tf_dataset",
+    "readers.keras": "KerasDataset",
+    "readers.ray": "ray_dataset",
+    "readers.metrics": "export",
+}
+LOADED = """
+import json, sys
+before = set(sys.modules)
+{}
+print(json.dumps(sorted({{name.partition(".")[0] for name in set(sys.modules) - before}} - sys.stdlib_module_names)))
+"""
+WITHOUT = "import sys; sys.modules.update(dict.fromkeys(sys.argv.pop(1).split())); sys.stderr = sys.stdout\n"
+EXTRAS = "torch tensorflow keras ray pyarrow s3fs aiohttp matplotlib hdf5plugin zstandard prometheus_client"
+
+
+def test_readers_never_imports_convert():
+    for path in (ROOT / "readers").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+                assert "convert" not in [name.partition(".")[0] for name in names], path
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("import readers", ["numpy", "readers", "xxhash"]),
+        ("from convert.cli import main; main(['--help'])", ["click", "convert"]),
+    ],
+)
+def test_what_is_loaded(code, expected):
+    loaded = json.loads(python(LOADED.format(code)).splitlines()[-1])
+    assert [name for name in loaded if not name.startswith(("_", "cython"))] == expected
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_public_surface_is_as_released_and_documented(name):
+    need(
+        {"readers.metrics": "prometheus_client"}.get(name, name.removeprefix("readers.").replace("transforms", "numpy"))
+    )
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert all(inspect.getdoc(getattr(module, item)) for item in module.__all__)
+
+
+def test_flags_and_keywords_are_the_same():
+    assert {item.name for item in command.params} - {"src", "dst", "as_json", "debug"} == set(
+        Options.__dataclass_fields__
+    )
+
+
+def test_the_core_works_without_any_extra(tmp_path):
+    code = """
+import convert, readers
+from readers.transforms import RandomResizedCrop
+for to in ("memmap", "lmdb", "webdataset", "hdf5"):
+    convert.convert(sys.argv[1], f"{sys.argv[2]}/{to}", to, shuffle=0, verify=True)
+    print(len(list(readers.Loader(readers.open(f"{sys.argv[2]}/{to}", "val"), 4, transform=RandomResizedCrop(8)))))
+"""
+    assert python(WITHOUT + code, EXTRAS, SAMPLES / "images", tmp_path).split() == ["3"] * 4
+
+
+@pytest.mark.parametrize(
+    ("code", "extra"),
+    [
+        *[(f"import readers.{name}", name) for name in ("torch", "tensorflow", "ray", "metrics")],
+        ("import readers.keras", "tensorflow"),
+        ("readers.open('s3://bucket/data')", "s3"),
+        ("convert.convert(*sys.argv[1:], 'parquet')", "parquet"),
+        ("convert.convert(*sys.argv[1:], 'hdf5', compression='zstd')", "codecs"),
+        ("convert.convert(*sys.argv[1:], engine='ray')", "ray"),
+    ],
+)
+def test_a_missing_extra_names_the_command(dst, code, extra):
+    script = f"{WITHOUT}import convert, readers\ntry: {code}\nexcept readers.DatasetError as error: print(error)"
+    assert f'pip install ".[{extra}]"' in python(script, EXTRAS, SAMPLES / "mri.h5", dst) and not dst.exists()
