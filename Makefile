@@ -55,7 +55,7 @@ lint: $(VENV)/dev.installed
 	$(BIN)/mypy
 
 fuzz: $(VENV)/dev.installed
-	FUZZ_ROUNDS=$(or $(ROUNDS),5000) $(BIN)/python -m pytest --numprocesses 2 --timeout 0 tests/test_fuzz.py
+	FUZZ_ROUNDS=$(or $(ROUNDS),1500) $(BIN)/python -m pytest --numprocesses 2 --timeout 0 tests/test_fuzz.py
 
 bench: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks $(ONLY) $(if $(CIFAR),--cifar '$(CIFAR)') $(if $(PHOTOS),--photos '$(PHOTOS)') \

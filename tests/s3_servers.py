@@ -58,7 +58,7 @@ def seaweedfs(folder):
         f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
     }
     settings = ports | {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "dir": folder, "s3.config": folder / "s3.json"}
-    settings |= {"master.telemetry": "false", "volume.max": 1000, "master.volumeSizeLimitMB": 256}
+    settings |= {"master.telemetry": "false", "s3.port.iceberg": 0, "volume.max": 1000, "master.volumeSizeLimitMB": 256}
     command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in settings.items())]
     return _serving(command, ports["s3.port"], cwd=folder)
 

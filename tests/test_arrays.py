@@ -268,6 +268,8 @@ def test_one_bad_file_among_good_ones_is_named(src, content, cause):
 def test_bad_numpy_files(src):
     np.save(src / "objects.npy", np.array([{}, {}]))
     assert "never runs" in refusal(src / "objects.npy")
+    np.save(src / "text.npy", np.uint32([65, 0x7FFFFFFF]).view("U1"))
+    assert "text is damaged" in refusal(src / "text.npy")
     np.save(src / "cut.npy", X)
     (src / "cut.npy").write_bytes((src / "cut.npy").read_bytes()[:500])
     assert "cut short" in refusal(src / "cut.npy")
@@ -397,3 +399,7 @@ def test_the_last_axis_is_advised_where_nothing_settles_it(src, dst):
     assert "--sample-axis -1" in refusal(src)
     assert_same(load(src, sample_axis=-1)["train"]["signal"], list(np.arange(120.0).reshape(20, 6).T))
     assert dsferry("convert", src, dst, "--sample-axis", "-1").code == 0
+
+
+def test_a_scalar_is_never_the_main_array(src):
+    assert load(h5(src / "a.h5", {"v": np.uint8([1, 2]), "version": 1}))["train"] == {"v": [1, 2]}

@@ -206,3 +206,11 @@ def test_shards_are_counted_against_their_info_file(src):
     data = load(write(src, {"pets-train-0000.tar": tar_bytes(members), "_info.json": info}))
     assert data["train"]["label"] == [0, 1, 2, 3] and "4 samples, but _info.json says 8" in data.warnings
     assert not load(write(src, {"pets-train-0001.tar": tar_bytes(members)})).warnings
+
+
+def test_an_index_beside_each_shard_is_not_the_data(src):
+    write(
+        src,
+        {"00000.tar": tar_bytes({"a.png": encode(pixels(0)), "a.txt": b"hi"}), "00000.parquet": b"PAR1" + bytes(9000)},
+    )
+    assert load(src)["train"]["text"] == ["hi"]

@@ -248,3 +248,8 @@ def test_numbers_are_read_only_where_they_have_one_meaning(src, cells, expected)
 
 def test_an_empty_label_column_gets_a_warning(src):
     assert "no values in 'label'" in load(folder(src, "id,label,age\n1,,3\n2,,4\n", images=PAIR)).warnings
+
+
+def test_a_label_before_a_path_with_only_a_space_between(src):
+    data = load(folder(src, "cat images/1.png\ndog images/2.png\n", "labels.txt", ["images/1.png", "images/2.png"]))
+    assert data.labels() == {"images/1.png": "cat", "images/2.png": "dog"}

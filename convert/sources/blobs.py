@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from convert.sources.model import Bad, Column
+from convert.sources.values import has_invalid_text
 from readers import limits
 from readers.errors import DatasetError, StorageError, storage_error
 from readers.schema import Array, Indices, Values
@@ -224,4 +225,7 @@ class RawArray(Column):
             raise storage_error(self._blob.name, error) from None
         except (TypeError, ValueError):
             raise StorageError(f"{self._blob.name}: is shorter than when it was listed") from None
-        return array[indices]
+        values = array[indices]
+        if has_invalid_text(values):
+            raise ContentError(f"{self._blob.name}: its text is damaged. Download or save it again.")
+        return values

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from convert.sources.values import has_invalid_text
 from readers import limits
 
 _LONG = 2048
@@ -225,7 +226,10 @@ def as_array(value: Any, data: Any) -> StoredArray | None:
 def as_list(value: Any, data: Any) -> list[Any]:
     """The items of a list, a tuple or an array, with numpy's scalars as Python's."""
     if array := as_array(value, data):
-        return np.frombuffer(as_bytes(array.data, data), array.dtype).tolist()
+        items = np.frombuffer(as_bytes(array.data, data), array.dtype)
+        if has_invalid_text(items):
+            raise PickleError("its text is damaged")
+        return items.tolist()
     if isinstance(value, Call) and value.name == "_reconstruct":  # an array of objects
         value = value.state[-1]
     if not isinstance(value, list | tuple):

@@ -23,8 +23,9 @@ def _has_mask(unit: Unit, rank: int) -> bool:
 
 
 def _main(unit: Unit) -> tuple[str, Stored]:
-    def merit(name: str) -> tuple[bool, bool, int]:
-        return not roles.is_statistic(name), not roles.is_mask(name), unit.arrays[name].size
+    def merit(name: str) -> tuple[bool, bool, bool, int]:
+        array = unit.arrays[name]
+        return bool(array.shape), not roles.is_statistic(name), not roles.is_mask(name), array.size
 
     name = max(unit.arrays, key=merit)
     return name, unit.arrays[name]

@@ -35,6 +35,9 @@ class Matcher:
         """Whether some image has this name, wherever it is."""
         return self._parts(cell)[-1].casefold() in self._by_name
 
+    def has_folder(self, name: str) -> bool:
+        return _normal(name) in self._folders
+
     def _parts(self, cell: str) -> list[str]:
         parts = [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [""]
         if parts[-1].casefold() not in self._by_name and (number := _WHOLE_FLOAT.fullmatch(parts[-1])):

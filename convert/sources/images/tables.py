@@ -127,7 +127,7 @@ def _delimited_table(text: str, matcher: Matcher) -> Table | None:
         delimiter: lambda part, strict, delimiter=delimiter: _csv_rows(part, delimiter, strict)  # type: ignore[misc]
         for delimiter in _DELIMITERS
     }
-    splitters[" "] = lambda part, _: _spaced_rows(part)
+    splitters[" "] = lambda part, _: _spaced_rows(part, matcher)
     lines = text.splitlines(keepends=True)
     for sample in ("".join(lines[:_SAMPLE_LINES]), text):
         trials = {delimiter: split(sample, False) for delimiter, split in splitters.items()}
@@ -138,10 +138,11 @@ def _delimited_table(text: str, matcher: Matcher) -> Table | None:
     return None
 
 
-def _merit(cells: set[str]) -> tuple[int, int]:
+def _merit(cells: set[str]) -> tuple[int, int, int]:
     """A whole line that ends in a path names an image too, so a delimiter left inside the cells counts against them."""
     names = {re.split(r"[/\\]", cell)[-1] for cell in cells}
-    return len(names), -sum(any(delimiter in cell for delimiter in _DELIMITERS) for cell in cells)
+    delimited = sum(any(delimiter in cell for delimiter in _DELIMITERS) for cell in cells)
+    return len(names), -delimited, -sum(" " in cell.rpartition("/")[0] for cell in cells)
 
 
 def _csv_rows(text: str, delimiter: str, strict: bool) -> list[Row]:
@@ -165,14 +166,17 @@ def _unwrapped(cell: str) -> str:
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
-def _spaced_rows(text: str) -> list[Row]:
+def _spaced_rows(text: str, matcher: Matcher) -> list[Row]:
     rows = []
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if '"' in line:
             cells = next(iter(_csv_rows(line.replace("\t", " ").strip(), " ", False)), (0, []))[1]
         else:
             named = _SPACED_NAME.fullmatch(line.strip())
-            plain = not named or named[1].split()[0].isdigit()
+            # In `cat images/a.jpg` the path begins after the space, unless there is a folder called `cat images`.
+            folder, slash, _ = named[1].partition("/") if named else ("", "", "")
+            label_first = slash and not matcher.has_folder(folder) and matcher.has_folder(folder.rpartition(" ")[2])
+            plain = not named or named[1].split()[0].isdigit() or label_first
             cells = line.split() if plain or not named else [named[1], *(named[2] or "").split()]
         rows += [(number, cells)] * bool(cells)
     return rows
