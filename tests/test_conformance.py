@@ -1,5 +1,6 @@
 """What every format in the registry must do."""
 
+import json
 import multiprocessing
 import os
 import pickle
@@ -15,7 +16,7 @@ from hypothesis.extra import numpy as arrays
 import convert
 import readers
 from readers.formats import FORMATS
-from tests.support import SAMPLES, assert_same, converted, need, numbered, python, snapshot
+from tests.support import SAMPLES, assert_same, converted, h5, need, numbered, python, snapshot
 
 DTYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 DTYPES += ["bool", "float16", "float32", "float64", "complex64", "complex128", ">i4", ">f8"]
@@ -188,3 +189,14 @@ def test_reading_needs_no_write_access_and_changes_nothing(to, dst):
         path.chmod(0o555)
     assert readers.open(dst)[2]["key"] == "sample 2" and convert.verify(dst).ok
     assert snapshot(dst) == before
+
+
+def test_a_thread_reads_hdf5_while_shards_are_written(variant, src, dst):
+    script = """
+import convert.plan, json, sys
+convert.plan.BATCH_BYTES = 9000
+convert.convert(*sys.argv[1:3], **json.loads(sys.argv[3]))
+"""
+    h5(src / "a.h5", {"v": np.arange(600 * 1000, dtype=np.int32).reshape(600, -1)})
+    python(script, src, dst, json.dumps(variant))
+    assert readers.open(dst).read(range(600))["v"].ravel().tolist() == list(range(600 * 1000))

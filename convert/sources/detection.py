@@ -139,22 +139,30 @@ def _detect(tree: Tree, census: Census, options: Options) -> tuple[Rule, str]:
         ):
             if rule.kind in ("dataset", "webdataset"):
                 return rule, why
-            count, size = (
-                (len(paths), _bytes(tree, paths)) if paths else (census.image_count, _image_bytes(tree, census))
-            )
-            matches.append((rule, why, count, size))
+            matches.append((rule, why))
     if not matches:
         raise DatasetError(f"{tree.name}: {_why_unknown(tree, census)}")
+    if len(matches) == 1:
+        return matches[0]
     # Where kinds are mixed, one is taken only if the others are plainly incidental: previews, or a saved model.
-    for rule, why, count, size in matches:
-        others = [match for match in matches if match[0] is not rule]
-        if all(
-            (size >= 10 * s and n <= max(count, 3)) or (count >= 10 * n and size >= s) or count >= 100 * n
-            for *_, n, s in others
-        ):
+    amounts = {rule: _amount(tree, census, rule) for rule, _ in matches}
+    for rule, why in matches:
+        if all(_outweighs(amounts[rule], amount) for other, amount in amounts.items() if other is not rule):
             return rule, why
-    found = " and ".join(f"{rule.kind} ({why})" for rule, why, *_ in matches)
+    found = " and ".join(f"{rule.kind} ({why})" for rule, why in matches)
     raise DatasetError(f"{tree.name}: holds both {found}. Say which to convert with --from.")
+
+
+def _amount(tree: Tree, census: Census, rule: Rule) -> tuple[int, int]:
+    """How many files the rule would read, and their bytes."""
+    paths = rule.paths(census)
+    return (len(paths), _bytes(tree, paths)) if paths else (census.image_count, _image_bytes(tree, census))
+
+
+def _outweighs(ours: tuple[int, int], theirs: tuple[int, int]) -> bool:
+    (count, size), (other_count, other_size) = ours, theirs
+    by_size = size >= 10 * other_size and other_count <= max(count, 3)
+    return by_size or (count >= 10 * other_count and size >= other_size) or count >= 100 * other_count
 
 
 def _contents(tree: Tree, census: Census) -> str:

@@ -1,5 +1,6 @@
 """From the paths, globs and URLs that the user named to one tree of files."""
 
+import errno
 import glob
 import os
 import re
@@ -93,18 +94,7 @@ def _walk(tree: Tree, top: str) -> None:
             if (identity := (status.st_dev, status.st_ino)) in ancestors:
                 tree.warnings.append(f"{location!r} links back to a folder above it, and was not followed")
                 continue
-            names, others = [], []
-            with os.scandir(location) as entries:
-                for entry in entries:
-                    try:
-                        is_file = entry.is_file()
-                    except OSError:  # a link that leads round in a circle
-                        tree.warnings.append(f"{entry.path!r} is a link that leads nowhere, and was ignored")
-                        continue
-                    if is_file:
-                        names.append(entry.name)
-                    else:
-                        others.append(entry)
+            names, others = _scan(location, tree.warnings)
             names += [entry.name for entry in others if not os.path.exists(entry.path)]
             inner = [entry.name for entry in others if entry.is_dir()]
         except OSError as error:
@@ -114,6 +104,25 @@ def _walk(tree: Tree, top: str) -> None:
         tree.folders[folder], inner = without_junk(names), without_junk(inner)
         tree.junk += count - len(tree.folders[folder]) - len(inner)
         stack += [(join(folder, name), ancestors | {identity}) for name in inner]
+
+
+def _scan(location: str, warnings: list[str]) -> tuple[list[str], list[os.DirEntry[str]]]:
+    """The names of a folder's files, and its other entries."""
+    names: list[str] = []
+    others = []
+    with os.scandir(location) as entries:
+        while True:
+            try:
+                for entry in entries:
+                    if entry.is_file():
+                        names.append(entry.name)
+                    else:
+                        others.append(entry)
+                return names, others
+            except OSError as error:
+                if error.errno != errno.ELOOP:
+                    raise
+                warnings.append(f"{error.filename!r} is a link that leads round in a circle, and was ignored")
 
 
 def _refuse_unfinished(location: str, folders: Sequence[str], files: Sequence[str]) -> None:

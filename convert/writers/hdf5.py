@@ -8,6 +8,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+# h5py's lock, which its calls on raw chunks do not take. Without it, a thread that reads an HDF5 source crashes them.
+from h5py._objects import phil
+
 from convert.options import Options
 from convert.writers.base import ShardWriter, buffers, lengths, shapes, starts
 from readers.digests import raw_bytes
@@ -104,8 +107,9 @@ class _Stream:
     def store(self, chunks: Sequence[Any]) -> None:
         self.dataset.resize((self._chunks + len(chunks)) * self._rows, axis=0)
         write, corner = self.dataset.id.write_direct_chunk, (0,) * len(self._shape)
-        for number, chunk in enumerate(chunks, self._chunks):
-            write((number * self._rows, *corner), chunk)
+        with phil:
+            for number, chunk in enumerate(chunks, self._chunks):
+                write((number * self._rows, *corner), chunk)
         self._chunks += len(chunks)
 
     def close(self, count: int, varying: bool) -> Array:
@@ -118,7 +122,8 @@ class _Stream:
         self.dataset.resize(self.size // self._row_bytes if varying else count, axis=0)
         self.dataset.file.flush()
         if self._chunks:
-            self.dataset.id.chunk_iter(note)
+            with phil:
+                self.dataset.id.chunk_iter(note)
         return table
 
 

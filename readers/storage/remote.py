@@ -37,6 +37,7 @@ def _filesystem(protocol: str, host: str, pid: int) -> Any:
         extras.require("s3fs", "s3")
         # Retries are ours alone; layered on the client's they would multiply.
         limits = {"max_pool_connections": 2 * CONCURRENCY, "retries": {"total_max_attempts": 1}}
+        limits["parameter_validation"] = False  # a good part of the time that a small request takes
         settings = fsspec.config.conf.get("s3", {})
         options["config_kwargs"] = limits | settings.get("config_kwargs", {})
         if not settings and not _has_aws_credentials():
