@@ -4,7 +4,7 @@ import argparse
 import compileall
 from pathlib import Path
 
-from benchmarks import cold, conversion, peers, reading, remote, report, scale
+from benchmarks import cold, conversion, peers, reading, remote, report, scale, training
 from benchmarks.data import Data
 
 SECTIONS = {
@@ -16,6 +16,7 @@ SECTIONS = {
     "sources": [conversion.awkward_hdf5, conversion.listing],
     "cold": [cold.disk],
     "s3": [remote.s3],
+    "training": [training.same_losses],
     "scale": [scale.scale],
 }
 

@@ -21,8 +21,8 @@ import readers
 began, count = time.perf_counter(), 0
 for batch in readers.Loader(readers.open(sys.argv[1]), 256, shuffle=True, seed=time.time_ns()):
     if (count := count + 256) >= int(sys.argv[2]):
+        print(count / (time.perf_counter() - began))
         break
-print(count / (time.perf_counter() - began))
 """
 _PER_SAMPLE = """
 import sys, time

@@ -1,7 +1,7 @@
 """Conversion and verification, as whole processes, including the sync to disk."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,12 @@ def _time(out: Path, source: Path, *command: Any) -> float:
     return _fresh(out, source, *command).seconds
 
 
+def _repeated(measure: Callable[[], float]) -> float:
+    """The second of two runs. On a virtual machine, a large write can take twice as long after another program's."""
+    measure()
+    return measure()
+
+
 def cifar(data: Data) -> Iterator[Figure]:
     out, source = data.work / "written", data.cifar
     ours = (*DSFERRY, "convert", source, out, "--to")
@@ -109,7 +115,7 @@ def photos(data: Data) -> Iterator[Figure]:
     out, source = data.work / "written", data.photos()
     contenders = {name: partial(_time, out, source, *DSFERRY, "convert", source, out, "--to", name) for name in FORMATS}
     tar = partial(_time, out, source, "sh", "-c", 'tar -cf "$0" -C "$1" . && sync "$0"', out, source)
-    times = medians(contenders | {"tar": tar}, rounds=5)
+    times = medians({name: partial(_repeated, measure) for name, measure in (contenders | {"tar": tar}).items()}, 3)
     for name in FORMATS:
         most = 1.4 if name == "lmdb" else 1.2
         yield ratio(f"10,000 JPEGs to {name}", times[name], "tar and sync", times["tar"], " s", most=most)
