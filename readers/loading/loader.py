@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, chain, islice, pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,8 +167,9 @@ class Loader:
         epoch, self._start = self._epoch, self._position
         schedule, order, stats = self._schedule(self._start), self._order(epoch), self.stats
         steps = schedule.batches(order, self.rank, range(len(schedule)))
-        size = self._group_size()
-        groups = (_Group(group, epoch) for group in iter(lambda: list(islice(steps, size)), []))
+        # The first reads are of one batch each, so that training starts before many shards have to be opened.
+        sizes = chain(repeat(1, self.threads + 1), repeat(self._group_size()))
+        groups = (_Group(group, epoch) for group in iter(lambda: list(islice(steps, next(sizes))), []))
         stop = threading.Event()
         self._fetch_ahead(schedule, order, stop)
         try:
