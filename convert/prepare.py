@@ -245,7 +245,7 @@ class _Batch:
         with user_function.ONE_AT_A_TIME:
             try:
                 result = function(dict(given))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise DatasetError(f"{self._name(row)}: --map raised {type(error).__name__}: {error}") from error
             return None if result is None else self._described(result, sample, given, before, row)
 

@@ -40,7 +40,7 @@ def _load(spec: str, working_folder: str) -> tuple[MapFunction, str]:
     try:
         module = _run_file(os.path.abspath(where)) if is_file else importlib.import_module(where)
         function = getattr(module, name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise DatasetError(f"--map {spec!r} cannot be loaded: {type(error).__name__}: {error}.") from error
     if not callable(function):
         raise DatasetError(f"--map {spec!r} is not a function.")

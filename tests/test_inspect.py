@@ -1,9 +1,11 @@
 import json
+import os
+import subprocess
 
 import numpy as np
 from PIL import Image
 
-from tests.support import SAMPLES, converted, dsferry, encode, h5, pixels, snapshot, write
+from tests.support import DSFERRY, SAMPLES, converted, dsferry, encode, h5, pixels, snapshot, write
 
 
 def inspect(*arguments):
@@ -82,3 +84,11 @@ def test_users_text_cannot_drive_the_terminal(src, dst):
     converted({"\x1b[1m": [{"\x1b[2m": 1}]}, dst.with_name("names"))
     for result in [*results, dsferry("inspect", dst.with_name("names"))]:
         assert "\\x1b" in result.out + result.err and "\x1b" not in result.out + result.err
+
+
+def test_a_closed_pipe_is_not_reported_as_damage():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*DSFERRY, "inspect", SAMPLES / "images", "--json"], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (2, b"")

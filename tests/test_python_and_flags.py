@@ -192,3 +192,10 @@ def test_map_files_of_one_name_are_told_apart_and_edits_are_noticed(tmp_path, ds
     for text in ("X = 1", "X = 1", "X = 22"):
         codes.append(subprocess.run(command, cwd=write(tmp_path, {"helper.py": text}), capture_output=True).returncode)
     assert codes == [0, 0, 2]
+
+
+@pytest.mark.parametrize("code", ["raise SystemExit", "def f(sample): raise SystemExit(0)"])
+def test_map_code_that_exits_is_a_failure(tmp_path, dst, code):
+    write(tmp_path, {"script.py": code})
+    result = dsferry("convert", SAMPLES / "images", dst, "--map", f"{tmp_path}/script.py:f")
+    assert result.code == 2 and "--map" in result.err and "SystemExit" in result.err

@@ -21,6 +21,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         return FAILED
+    except SystemExit as error:
+        # click leaves with 1 when the output is closed, as by `head`. Here that code would mean damage.
+        return FAILED if error.code else DONE
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted. Run the same command again; finished work is kept.", err=True)
         return INTERRUPTED
