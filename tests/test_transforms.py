@@ -157,3 +157,21 @@ def test_arrays_stay_aligned_with_their_mask(run):
     with pytest.raises(readers.DatasetError, match="name it in fields="):
         run(samples, RandomFlip(1))
     assert_same(run(samples, RandomFlip(1, fields=["bands", "mask"]))["bands"][0], bands[:, ::-1])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 3), (3, 7, 5), (700, 33, 31, 3), (2, 64, 64, 2), (5, 40, 50, 4)])
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f8"])
+def test_steps_take_any_size_dtype_and_memory_layout(run, shape, dtype):
+    stack = np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+    stack.flags.writeable = False
+    mean = np.arange(shape[3]) / 10 if len(shape) == 4 else 0.3
+
+    def after(step):
+        source = [{"image": pixels(0)}] * len(stack)
+        return run(source, lambda _: {"image": stack[::-1]}, step)["image"][::-1]
+
+    np.testing.assert_array_equal(after(RandomFlip(1)), stack[:, :, ::-1])
+    np.testing.assert_array_equal(after(RandomFlip(1, vertical=True)), stack[:, ::-1])
+    padded = np.pad(stack, ((0, 0), (1, 1), (2, 2), (0, 0))[: len(shape)])
+    np.testing.assert_array_equal(after(CenterCrop(padded.shape[1:3])), padded)
+    np.testing.assert_allclose(after(Normalize(mean, 2)), (stack / (255 if dtype == "u1" else 1) - mean) / 2, atol=1e-5)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from readers import resample
 from readers.errors import DatasetError
@@ -80,13 +79,19 @@ def _crop_stack(values: Array, boxes: Array) -> Array:
     after = np.maximum(corners.max(axis=0) + (height, width) - values.shape[1:3], 0)
     if before.any() or after.any():
         padded = np.zeros((len(values), *(before + values.shape[1:3] + after), *values.shape[3:]), values.dtype)
-        padded[:, before[0] : before[0] + values.shape[1], before[1] : before[1] + values.shape[2]] = values
+        _boxes(padded, *values.shape[1:3])[:, before[0], before[1]] = _boxes(values, *values.shape[1:3])[:, 0, 0]
         values, corners = padded, corners + before
-    places = (len(values), values.shape[1] - height + 1, values.shape[2] - width + 1)
-    windows = as_strided(
-        values, (*places, height, width, *values.shape[3:]), (*values.strides[:3], *values.strides[1:])
-    )
-    return np.ascontiguousarray(windows[np.arange(len(values)), corners[:, 0], corners[:, 1]])
+    crops = _boxes(values, height, width)[np.arange(len(values)), corners[:, 0], corners[:, 1]]
+    return np.ascontiguousarray(crops).view(values.dtype).reshape(len(values), height, width, *values.shape[3:])
+
+
+def _boxes(stack: Array, height: int, width: int) -> Array:
+    """Each box of that size, by picture, top and left. A box's rows are single items, which numpy copies faster."""
+    pixel = stack[0, 0, 0].nbytes
+    row = pixel * stack.shape[2]
+    shape = (len(stack), stack.shape[1] - height + 1, stack.shape[2] - width + 1, height)
+    strides = (row * stack.shape[1], row, pixel, row)
+    return np.ndarray(shape, f"V{pixel * width}", np.ascontiguousarray(stack), strides=strides)
 
 
 def _cut_each(values: Any, boxes: Array, sizes: Array, nearest: bool, stack: bool) -> Values:
@@ -186,19 +191,27 @@ class RandomFlip(Step):
         rows = np.flatnonzero(context.uniform(1)[0] < self.p)
         for name in self.targets(batch, context.schema):
             _sizes(self, name, batch[name])
-            values = batch[name] = batch[name] if context.fresh else batch[name].copy()
+            values = batch[name] if context.fresh else batch[name].copy()
             if isinstance(values, np.ndarray):
+                values = np.ascontiguousarray(values)
                 together = max(1, (1 << 21) // values[0].nbytes)  # stays in the processor's cache
                 for first in range(0, len(rows), together):
-                    values[rows[first : first + together]] = self._flipped(values[rows[first : first + together]])
+                    self._flip(values, rows[first : first + together])
             else:
                 for row in rows.tolist():
-                    values[row] = np.ascontiguousarray(self._flipped(values[row][None])[0])
+                    values[row] = np.array(values[row], order="C")
+                    self._flip(values[row][None], np.zeros(1, np.int64))
+            batch[name] = values
 
-    def _flipped(self, stack: Array) -> Array:
-        if self.vertical or stack.ndim == 3:
-            return stack[:, ::-1] if self.vertical else stack[:, :, ::-1]
-        flipped = np.empty_like(stack)
-        for channel in range(stack.shape[3]):  # four times as fast as copying whole pixels
-            flipped[..., channel] = stack[:, :, ::-1, channel]
-        return flipped
+    def _flip(self, stack: Array, rows: Array) -> None:
+        """In place, in a contiguous stack."""
+        pictures = _boxes(stack, *stack.shape[1:3])[:, 0, 0]
+        flipped = np.ascontiguousarray(pictures[rows, ::-1])
+        if not self.vertical:
+            # Upside down and then turned half round. Reversing all the pixels takes just one loop for each channel.
+            pixels = flipped.view(stack.dtype).reshape(-1, stack[0, 0, 0].size)
+            turned = np.empty_like(pixels)
+            for channel in range(pixels.shape[1]):
+                turned[:, channel] = pixels[::-1, channel]
+            flipped = turned.reshape(len(rows), -1).view(pictures.dtype)[::-1]
+        pictures[rows] = flipped

@@ -1,6 +1,8 @@
 """Scaling pixel values."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from readers.transforms.steps import Context, Step
 
 # Few enough to stay in the processor's cache, but enough that threads seldom wait for the GIL.
 _VALUES_AT_ONCE = 1 << 19
+# numpy copies rows that are shorter than its buffer of 8,192 values, which can take longer than the arithmetic.
+_ROW_VALUES = 8192
 
 
 class Normalize(Step):
@@ -44,17 +48,22 @@ class Normalize(Step):
             raise DatasetError(
                 f"Normalize has {len(self.mean)} means and {len(self.std)} stds, but {name!r} has {channels} channels."
             )
-        # Repeated along a whole sample, so that numpy's inner loop is long rather than one pixel.
         scale, shift = (
-            np.tile(np.broadcast_to(factor, channels).astype(np.float32), stack[0].size // channels)
+            _repeated(tuple(np.broadcast_to(factor, channels).tolist()))
             for factor in (1 / self.std / (255 if stack.dtype == np.uint8 else 1), -self.mean / self.std)
         )
-        flat = stack.reshape(len(stack), -1)
+        flat, row = stack.reshape(-1), len(scale)
         result = np.empty(flat.shape, np.float32)
-        together = max(1, _VALUES_AT_ONCE // max(flat.shape[1], 1))
-        for first in range(0, len(flat), together):
-            part = result[first : first + together]
-            part[...] = flat[first : first + together]
-            part *= scale
-            part += shift
+        in_rows, together = len(flat) - len(flat) % row, row * max(1, _VALUES_AT_ONCE // row)
+        for first, end in pairwise(sorted({*range(0, in_rows, together), in_rows, len(flat)})):
+            result[first:end] = flat[first:end]
+            part = result[first:end].reshape(-1, min(row, end - first))
+            part *= scale[: part.shape[1]]
+            part += shift[: part.shape[1]]
         return result.reshape(stack.shape)
+
+
+@lru_cache(maxsize=16)
+def _repeated(factors: tuple[float, ...]) -> Array:
+    """A factor for each channel of a long row of pixels, so that numpy's inner loop is more than one pixel."""
+    return np.tile(np.array(factors, np.float32), _ROW_VALUES // len(factors) + 1)
