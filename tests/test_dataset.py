@@ -156,7 +156,7 @@ def test_cold_reads_fetch_little_more_than_they_need_and_warm_ones_give_no_hints
     data, indices, before = readers.open(dst), np.arange(0, 4000, 40), resource.getrusage(resource.RUSAGE_THREAD)
     data.read(indices)
     after = resource.getrusage(resource.RUSAGE_THREAD)
-    assert 300_000 < (after.ru_inblock - before.ru_inblock) * 512 < 3_000_000, "read-ahead would fetch all 12 MB"
+    assert 300_000 < (after.ru_inblock - before.ru_inblock) * 512 < 1_200_000, "read-ahead would fetch all 12 MB"
     assert after.ru_majflt - before.ru_majflt < 50, "the reads were started together, not one page fault at a time"
     data.read(indices)
     monkeypatch.setattr(hints, "will_need", None)

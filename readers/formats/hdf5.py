@@ -59,8 +59,11 @@ class Reader(ShardReader):
             offsets, sizes = self._ranges(field, indices)
             if sizes.any():
                 table, size, first, count = self._chunks(field)
-                chunks = table[_covering(offsets, sizes, size, count) + first]
-                yield Extents(self._file(field), chunks[:, 0], chunks[:, 1])
+                if field.varying_axes or self.shard.layout.get("compression") != "none":
+                    offsets, sizes = table[_covering(offsets, sizes, size, count) + first].T
+                else:
+                    offsets = _in_file(offsets, table, size, first)
+                yield Extents(self._file(field), offsets, sizes)
 
     def _chunks(self, field: Field) -> tuple[Window, int, int, int]:
         """The table of chunks' offsets and stored sizes; the field's chunk size and first row; the rows from there."""
@@ -106,12 +109,13 @@ class Reader(ShardReader):
         if decompress or not unit:
             return read_compressed
         window = file.window(dtype, shape)
+        return lambda indices, _: window[_in_file(indices * unit, table, size, first)]
 
-        def read_plain(indices: Indices, _: Any) -> Values:
-            chunk, within = np.divmod(indices * unit, size)
-            return window[table[chunk + first][:, 0] + within]
 
-        return read_plain
+def _in_file(offsets: Array, table: Window, chunk_bytes: int, first: int) -> Array:
+    """Where places in the stream of an uncompressed field lie in the file."""
+    chunk, within = np.divmod(offsets, chunk_bytes)
+    return table[chunk + first][:, 0] + within
 
 
 def _covering(offsets: Array, sizes: Array, chunk_bytes: int, count: int) -> Indices:
