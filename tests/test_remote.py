@@ -260,3 +260,20 @@ def test_any_fsspec_url():
     url = f"memory://{uuid.uuid4().hex}/data"
     converted(SAMPLES / "images", url, "webdataset", verify=True)
     assert readers.open(url, "val")[0]["key"] == "val/cross/000.jpg"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-02-29T23:59:58.123Z",
+        "2024-02-29T23:59:58+05:30",
+        "Thu, 29 Feb 2024 23:59:58 GMT",
+        "Thursday, 29-Feb-24 23:59:58 GMT",
+        "2024-02-29T23:59:58",
+        "20240229",
+        "0",
+        1709251198,
+    ],
+)
+def test_times_are_parsed_as_botocore_parses_them(text):
+    assert remote._parse_time(text) == need("botocore.utils").parse_timestamp(text)

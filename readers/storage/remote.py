@@ -6,6 +6,8 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -37,7 +39,8 @@ def _filesystem(protocol: str, host: str, pid: int) -> Any:
         extras.require("s3fs", "s3")
         # Retries are ours alone; layered on the client's they would multiply.
         limits = {"max_pool_connections": 2 * CONCURRENCY, "retries": {"total_max_attempts": 1}}
-        limits["parameter_validation"] = False  # a good part of the time that a small request takes
+        # Checking parameters, and composing the usual user agent, are a good part of a small request's time.
+        limits |= {"parameter_validation": False, "user_agent": "dsferry"}
         settings = fsspec.config.conf.get("s3", {})
         options["config_kwargs"] = limits | settings.get("config_kwargs", {})
         if not settings and not _has_aws_credentials():
@@ -51,7 +54,20 @@ def _filesystem(protocol: str, host: str, pid: int) -> Any:
         raise DatasetError(f"cannot use {protocol}:// URLs: {error}") from None
     if protocol in ("s3", "s3a"):
         filesystem.retries = 1
+        filesystem.connect()
+        filesystem.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
     return filesystem
+
+
+def _parse_time(text: str) -> datetime:
+    """Every object's listing and reply has a time, and botocore's own parser takes a tenth of a request over it."""
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError, TypeError):
+        moment = parsedate_to_datetime(text) if text[:1].isalpha() else datetime.fromisoformat(text)
+        if moment.tzinfo:
+            return moment
+    return extras.require("botocore.utils", "s3").parse_timestamp(text)
 
 
 def _has_aws_credentials() -> bool:
