@@ -403,3 +403,59 @@ def test_the_last_axis_is_advised_where_nothing_settles_it(src, dst):
 
 def test_a_scalar_is_never_the_main_array(src):
     assert load(h5(src / "a.h5", {"v": np.uint8([1, 2]), "version": 1}))["train"] == {"v": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    "name, table",
+    [
+        ("labels.csv", "My scans\r\n\r\nfile;class\r\nb.h5;dog\r\nc.h5;dog\r\na.h5;cat\r\n".encode("utf-16")),
+        ("labels.txt", "b dog\nc dog\na cat\n"),
+        (
+            "metadata.jsonl",
+            "".join(f'{{"id": "{n}", "label": "{c}"}}\n' for n, c in zip("abc", ["cat", "dog", "dog"], strict=True)),
+        ),
+    ],
+)
+def test_tables_beside_arrays_are_read_as_those_beside_images_are(src, name, table):
+    write(save(src, {f"scans/{n}.h5": {"scan": np.ones((3, 20))} for n in "abc"}), {name: table})
+    data = load(src)
+    assert data.labels() == {"scans/a": "cat", "scans/b": "dog", "scans/c": "dog"} and not data.warnings
+    assert data.datasets["train"].classes == ["cat", "dog"]
+
+
+def test_flags_name_the_table_of_arrays_and_its_column(src, tmp_path):
+    save(src, {"all.h5": {"images": X[:3]}})
+    table = write(tmp_path, {"study.csv": "site,grade,label\nnorth,4,0\nsouth,2,1\nnorth,3,0\n"}) / "study.csv"
+    assert load(src, labels=table)["train"]["label"] == [0, 1, 0]
+    data = load(src, labels=table, label_column="grade", field=["x=images", "y=label"])
+    assert data["train"]["y"] == [4, 2, 3] and "'site'" in data.warnings
+    assert "--label-column" in refusal(src, labels=table, label_column="nope")
+    for text in ("7\n5\n7\n", "sep=;\nLabels, final\n\nlabel;age\n7;1,5\n5;2,5\n7;3,5\n", "grade\n7\n5\n7"):
+        table.write_text(text)
+        assert load(src, labels=table)["train"]["label"] == [7, 5, 7]
+    table.write_bytes(b"label\nr&d;\nV\xf6gel\ncat\n")
+    data = load(src, labels=table)
+    assert data.datasets["train"].classes == ["Vögel", "cat", "r&d;"] and "Windows-1252" in data.warnings
+    for text, cause in {"7\n5\n7\n1\n": "4 rows for 3 samples", "label\n7\n5\n": "2 rows for 3 samples"}.items():
+        table.write_text(text)
+        assert cause in refusal(src, labels=table)
+
+
+@pytest.mark.parametrize(
+    "rows, cause",
+    [
+        ("a,0\nb,1\n", "no row for 'c'"),
+        ("a,0\nb,1\nc,1\nd,0\n", "line 5 names no sample"),
+        ("a,0\nb,1\nc,1\na,1\n", "second time"),
+    ],
+)
+def test_a_table_that_does_not_fit_the_arrays_says_why(src, rows, cause):
+    save(src, {f"{n}.h5": {"scan": np.ones((3, 20))} for n in "abc"} | {"labels.csv": f"id,label\n{rows}"})
+    assert cause in refusal(src, labels=src / "labels.csv")
+    data = load(src, sample_axis="none")
+    assert "label" not in data["train"] and cause in data.warnings
+
+
+def test_stacks_named_by_words_need_not_be_classes(src):
+    save(src, {"monday.h5": {"images": X[:7]}, "tuesday.h5": {"images": X[7:]}})
+    assert "label" not in load(src, labels="none")["train"]

@@ -46,7 +46,8 @@ RULES = (
     Rule("lmdb", ("lmdb",), "LMDB file"),
     Rule("cifar", ("pickle", "records"), "", _is_cifar),
     Rule("parquet", ("parquet",), "Parquet file"),
-    Rule("arrays", ("hdf5", "npz", "npy"), "HDF5 or NumPy file", flags=("sample_axis",)),
+    Rule("arrays", ("hdf5", "npz", "npy"), "HDF5 or NumPy file",
+         flags=("sample_axis", "labels", "label_column")),
     Rule("images", (), "", lambda _, census: counted(census.image_count, "image file") if census.images else None,
          flags=("labels", "label_column")),
 )  # fmt: skip

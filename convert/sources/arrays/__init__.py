@@ -15,8 +15,6 @@ from readers.errors import DatasetError
 from readers.schema import Field
 from readers.text import listed
 
-_MOST_TABLES = 32
-
 
 def read(tree: Tree, census: Census, options: Options) -> Source:
     source, kept = Source({}), dict[str, Any]()
@@ -24,9 +22,12 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     class_names = classes.take_names(units, kept, options)
     units = _wanted(tree, regrouping.paired(units), options, kept)
     units = regrouping.by_class(units, options, source.warnings)
-    beside = {path: tables.read(tree, path) for path in tables.named_as_tables(census)[:_MOST_TABLES]}
+    beside = tables.find(tree, census, options, source)
+    grouped: dict[str, list[Unit]] = {}
+    for unit in units:
+        grouped.setdefault(unit.split or "train", []).append(unit)
     several = max(Counter(unit.split for unit in units).values()) > 1
-    if several and options.sample_axis is None and classes.are_listed(units, beside):
+    if several and options.sample_axis is None and tables.names_each(beside, grouped):
         axis = None
     else:
         axis = stacking.choose_axis(units, several, options, source.notes)
@@ -37,14 +38,15 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
         by_split.setdefault(unit.split or "train", []).append((unit, parts))
     keyed = several or options.sample_axis is not None or axis is None
     entries = {name: _entries(by_split[name], keyed, class_names, options) for name in naming.in_split_order(by_split)}
-    if not any(roles.is_mask(field.name) for found in entries.values() for field, _ in found):
+    labelled = any(roles.is_mask(field.name) for found in entries.values() for field, _ in found)
+    if not labelled or (beside and (options.labels or options.label_column)):
         for split, entry in classes.sample_labels(by_split, axis, beside, options, source).items():
-            entries[split].append(entry)
-    if unused := [path for path in beside if path not in source.used]:
-        source.warnings.append(
-            f"did not use {listed(unused)}, which may hold labels. Beside arrays with no labels of their own, a CSV "
-            "file is used if it has a header, one column of labels, and one row for each sample"
-        )
+            if any(field.name == "label" for field, _ in entries[split]):
+                source.warnings.append(f"the table's labels replace the array 'label' of {split!r}")
+            entries[split] = [own for own in entries[split] if own[0].name != "label"] + [entry]
+    elif beside:
+        paths = listed([table.path for table in beside])
+        source.warnings.append(f"did not use {paths}, since the arrays have labels or masks. To use it, pass --labels")
     source.splits = {split: Split.of(found) for split, found in entries.items()}
     attributes.keep(kept, source)
     if not options.channels_first and any(map(_looks_channels_first, next(iter(source.splits.values())).fields)):
@@ -92,7 +94,9 @@ def _wanted(tree: Tree, units: list[Unit], options: Options, kept: dict[str, Any
         by_path = {array.path: array for array in unit.arrays.values()}
         found = {name: unit.arrays.get(name) or by_path.get(name.lstrip("/")) for name in sources}
         unit.arrays = {name: array for name, array in found.items() if array}
-    if missing := [name for name in sources if name != "key" and not any(name in unit.arrays for unit in units)]:
+    # These may come from names or a table, and then there must be some array besides.
+    made = ("key", "label") if any(unit.arrays for unit in units) else ("key",)
+    if missing := [name for name in sources if name not in made and not any(name in unit.arrays for unit in units)]:
         raise DatasetError(f"{tree.name}: --field names {missing[0]!r}, but the arrays are {listed(everything, 20)}.")
     units = [unit for unit in units if unit.arrays]
     if not units:

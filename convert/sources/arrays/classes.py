@@ -8,7 +8,7 @@ import numpy as np
 
 from convert.options import Options
 from convert.sources import labels, naming
-from convert.sources.arrays import roles
+from convert.sources.arrays import roles, tables
 from convert.sources.arrays.tables import Table
 from convert.sources.arrays.units import Parts, Unit
 from convert.sources.merging import distinctive, label_parts
@@ -17,8 +17,6 @@ from readers.errors import DatasetError
 from readers.text import listed
 
 Splits = dict[str, list[tuple[Unit, Parts]]]
-# By path, the files that are named as label tables are, and the content of those that can be used.
-Tables = dict[str, Table | None]
 
 
 def take_names(units: list[Unit], kept: dict[str, Any], options: Options) -> tuple[str, ...] | None:
@@ -71,50 +69,27 @@ def named(entries: list[Entry], first: Parts, classes: tuple[str, ...] | None) -
     return entries
 
 
-def are_listed(units: list[Unit], tables: Tables) -> bool:
-    """Whether a table has a row for each unit of a split, which shows that each is one sample."""
-    splits = {unit.split for unit in units}
-    keys = [[unit.key for unit in units if unit.split == split] for split in splits]
-    return any(table.by_name(own) for table in tables.values() if table for own in keys)
-
-
 def sample_labels(
-    splits: Splits, axis: int | None, tables: Tables, options: Options, source: Source
+    splits: Splits, axis: int | None, beside: list[Table], options: Options, source: Source
 ) -> dict[str, Entry]:
     """From a table, an attribute that all have, or the names of folders, groups or files."""
     if options.label_regex:
         return {}
     units = {split: [unit for unit, _ in pairs] for split, pairs in splits.items()}
-    found = _from_tables(splits, axis, tables, source) or (_from_attributes(units, source) if axis is None else {})
+    lengths = None if axis is None else {split: [_length(own) for _, own in pairs] for split, pairs in splits.items()}
+    found = labels.encode(tables.labels_of(beside, units, lengths, source), source.warnings)
+    found = found or (_from_attributes(units, source) if axis is None else {})
     # Beside a label table, folders are as likely to be buckets of files as classes.
-    if found or tables:
+    if found or beside:
         return found
-    return _from_folders(units, source) if axis is None else _from_stack_names(splits, source)
+    if axis is None:
+        return _from_folders(units, source)
+    return {} if options.labels == "none" else _from_stack_names(splits, source)
 
 
 def _length(parts: Parts) -> int:
     array, axis = next(iter(parts.values()))
     return 1 if axis is None else array.shape[axis]
-
-
-def _from_tables(splits: Splits, axis: int | None, tables: Tables, source: Source) -> dict[str, Entry]:
-    having = {}
-    for split, pairs in splits.items():
-        fitting = []
-        for table in filter(None, tables.values()):
-            if table.split and not naming.same_split(table.split, split):
-                continue
-            if axis is None and (match := table.by_name([unit.key for unit, _ in pairs])):
-                fitting.append((table, match[1], [name for name in table.others if name != match[0]]))
-            elif axis is not None and len(pairs) == 1 and (table.split or len(splits) == 1):
-                fitting += [(table, rows, []) for rows in [table.in_order(_length(pairs[0][1]))] if rows]
-        if len(fitting) == 1:
-            table, having[split], unused = fitting[0]
-            source.used.add(table.path)
-            source.notes.append(f"took the labels of {split} from {table.path!r}")
-            if unused:
-                source.warnings.append(f"did not use the columns {listed(unused)} of {table.path!r}")
-    return labels.encode(having, source.warnings)
 
 
 def _from_attributes(units: dict[str, list[Unit]], source: Source) -> dict[str, Entry]:
@@ -155,6 +130,6 @@ def _from_stack_names(splits: Splits, source: Source) -> dict[str, Entry]:
         own = iter(distinctive(names))
         sized = {split: [(next(own), _length(parts)) for _, parts in found] for split, found in splits.items()}
         if found_labels := label_parts(sized, roles.could_be_class):
-            source.notes.append("took the label from the name of each stack of samples")
+            source.notes.append("took the label from the name of each stack of samples; --labels none would not")
             return found_labels
     return {}

@@ -1,73 +1,165 @@
-"""Label tables that lie beside arrays."""
+"""Label tables for arrays: a row that names each file or group, or a row for each sample of a stack, in order."""
 
-import csv
-import io
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
+from convert.options import Options
 from convert.sources import naming
+from convert.sources.arrays.units import Unit
+from convert.sources.blobs import Blob
 from convert.sources.census import Census, suffix
+from convert.sources.model import Source
+from convert.sources.tables import columns, named_by_flag, ordered, parsing, report
+from convert.sources.tables.columns import Cells
+from convert.sources.tables.matching import Matcher
+from convert.sources.tables.parsing import TableError
 from convert.sources.tree import Tree
+from readers.errors import DatasetError
+from readers.text import counted, listed
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".xls", ".ods")
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", *_SPREADSHEETS)
 _WORDS = frozenset({"metadata", "annotations", "groundtruth", "truth", "gt"})
+_MOST_TABLES = 32
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A label for each sample of some splits, and the table's other columns."""
+
+    by_split: dict[str, Cells]
+    unused: list[str]
+    remarks: list[str]
 
 
 @dataclass(frozen=True)
 class Table:
-    """The one column of labels, and the `others` beside it by name."""
+    """Its methods raise TableError, with the reason, unless it labels whole splits."""
 
     path: str
-    labels: list[str]
-    others: dict[str, list[str]]
+    blob: Blob
+    options: Options
 
-    @property
-    def split(self) -> str | None:
-        return naming.split_in(self.path)
+    @cached_property
+    def _data(self) -> bytes:
+        if suffix(self.path) in _SPREADSHEETS:
+            raise TableError("spreadsheets cannot be read; save it as CSV")
+        return parsing.read(self.blob)
 
-    def by_name(self, keys: list[str]) -> tuple[str, list[str]] | None:
-        """The column that names each of the samples once, and their labels."""
-        names = [key.rpartition("/")[2] for key in keys]
-        for column, cells in self.others.items() if len(set(names)) == len(names) else ():
-            rows = defaultdict(list)
-            for cell, label in zip(cells, self.labels, strict=True):
-                for spelling in {cell.rpartition("/")[2], naming.stem(cell)}:
-                    rows[spelling].append(label)
-            if len(cells) == len(names) and all(len(rows[name]) == 1 for name in names):
-                return column, [rows[name][0] for name in names]
-        return None
+    def _own(self, splits: list[str]) -> list[str]:
+        """The splits that it may describe."""
+        named = naming.split_in(self.path)
+        return [split for split in splits if named and naming.same_split(named, split)] or splits
 
-    def in_order(self, count: int) -> list[str] | None:
-        """The labels of a stack, where no column could put the rows in another order."""
-        numbers = [str(row) for row in range(len(self.labels))]
-        plain = all(cells == numbers for cells in self.others.values())
-        return self.labels if plain and len(self.labels) == count else None
+    def by_name(self, units: dict[str, list[Unit]]) -> Labels:
+        samples = [(split, unit) for split in self._own(list(units)) for unit in units[split]]
+        matcher = Matcher([_file_name(unit) for _, unit in samples])
+        table = parsing.parse(self._data, matcher)
+        if table is None:
+            raise TableError(f"none of its cells names a sample, such as {samples[0][1].key!r}")
+        rows: dict[int, int] = {}
+        for row, cell in enumerate(table.cells(table.file_column)):
+            found = matcher.find(cell, None, self.path.rpartition("/")[0])
+            if len(found) != 1 or rows.setdefault(found[0], row) != row:
+                cause = "no sample" if not found else "several samples" if found[1:] else "a sample a second time"
+                raise TableError(f"line {table.rows[row][0]} names {cause}")
+        cells, unused = self._label_column(table, table.useful_columns())
+        by_split: dict[str, Cells] = {samples[index][0]: [] for index in sorted(rows)}
+        for index, (split, unit) in enumerate(samples):
+            if split in by_split:
+                if index not in rows:
+                    raise TableError(f"it has no row for {unit.key!r}")
+                by_split[split].append(cells[rows[index]])
+        return Labels(by_split, unused, table.remarks)
+
+    def in_order(self, lengths: dict[str, list[int]]) -> Labels:
+        """`lengths` are those of each split's stacks."""
+        split, *others = self._own(list(lengths))
+        if others or len(lengths[split]) > 1:
+            raise TableError("there are several stacks of samples that its rows could belong to")
+        table = ordered.parse(self._data, lengths[split][0])
+        numbers = [str(row) for row in range(len(table.rows))]
+        keep = [column for column in range(table.width) if any(table.cells(column)) and table.cells(column) != numbers]
+        cells, unused = self._label_column(table, keep or [table.width - 1])
+        if unused and not (self.options.labels or self.options.label_column):
+            raise TableError(f"{listed(unused)} might put its rows in another order; if not, name it with --labels")
+        return Labels({split: cells}, unused, table.remarks)
+
+    def _label_column(self, table: parsing.Table, keep: list[int]) -> tuple[Cells, list[str]]:
+        for line, cells in table.rows:
+            if any(cells[table.width :]):
+                raise TableError(f"line {line} has more cells than the others")
+        found: dict[str, Cells] = {
+            name: list(table.cells(column)) for name, column in zip(table.column_names(keep), keep, strict=True)
+        }
+        named_as_labels = naming.is_label(naming.without_split(naming.stem(self.path)))
+        guess = bool(self.options.labels) or (named_as_labels and len(found) == 1)
+        name = columns.choose_label(found, self.options.label_column, table.names is not None, self.blob.name, guess)
+        if name is None:
+            raise TableError(f"none of its columns, {listed(list(found), 10)}, is the label; see --label-column")
+        return columns.as_labels(name, found.pop(name)), list(found)
 
 
-def named_as_tables(census: Census) -> list[str]:
-    def is_named(path: str) -> bool:
-        name = naming.stem(path)
-        if naming.is_class_names(name):
-            return False
-        only_split = name.lower() in naming.SPLITS and suffix(path) in (".csv", ".tsv")
-        return only_split or naming.is_label(naming.without_split(name)) or not _WORDS.isdisjoint(naming.words(name))
-
-    others = census.files["other"] + census.files["spreadsheet"]
-    return [path for path in others if suffix(path) in _SUFFIXES and is_named(path)]
+def _file_name(unit: Unit) -> str:
+    """Its key, with the extension that a table may give it."""
+    file = next(iter(unit.arrays.values())).file
+    return unit.key + suffix(file) * (naming.stem(file) == unit.key.rpartition("/")[2])
 
 
-def read(tree: Tree, path: str) -> Table | None:
-    """None unless it is a regular CSV file whose header names one column of labels, with no gaps in it."""
-    if suffix(path) not in (".csv", ".tsv"):
-        return None
-    try:
-        text = b"".join(tree.seekable([path])[0].blocks()).decode("utf-8-sig")
-        delimiter = max(",;\t", key=text.partition("\n")[0].count)
-        rows = [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) if row]
-        columns = {cells[0].strip(): [cell.strip() for cell in cells[1:]] for cells in zip(*rows, strict=True)}
-    except (ValueError, csv.Error):
-        return None
-    names = list(filter(naming.is_label, columns))
-    if len(names) != 1 or len(columns) != len(rows[0]) or not all(columns[names[0]]):
-        return None
-    return Table(path, columns.pop(names[0]), columns)
+def find(tree: Tree, census: Census, options: Options, source: Source) -> list[Table]:
+    if "none" in (options.labels, options.label_column) or options.label_regex:
+        return []
+    if options.labels:
+        return [Table(path, blob, options) for path, blob in named_by_flag(tree, options.labels, source).items()]
+    paths = list(filter(_is_named_as_table, census.files["other"] + census.files["spreadsheet"]))
+    if options.label_column and not paths:
+        raise DatasetError(
+            f"{tree.name}: --label-column needs a label table, and none was found. Name it with --labels."
+        )
+    return [Table(path, tree.blob(path), options) for path in paths[:_MOST_TABLES]]
+
+
+def _is_named_as_table(path: str) -> bool:
+    name = naming.stem(path)
+    if suffix(path) not in _SUFFIXES or naming.is_class_names(name):
+        return False
+    only_split = name.lower() in naming.SPLITS and suffix(path) in (".csv", ".tsv")
+    return only_split or naming.is_label(naming.without_split(name)) or not _WORDS.isdisjoint(naming.words(name))
+
+
+def names_each(tables: list[Table], units: dict[str, list[Unit]]) -> bool:
+    """Whether a table has a row for each unit of a split, or is said to, which shows that each is one sample."""
+    return any(table.options.labels or isinstance(found, Labels) for table, found in _tried(tables, units, None))
+
+
+def _tried(
+    tables: list[Table], units: dict[str, list[Unit]], lengths: dict[str, list[int]] | None
+) -> Iterator[tuple[Table, Labels | TableError]]:
+    for table in tables:
+        try:
+            yield table, table.by_name(units) if lengths is None else table.in_order(lengths)
+        except TableError as error:
+            yield table, error
+
+
+def labels_of(
+    tables: list[Table], units: dict[str, list[Unit]], lengths: dict[str, list[int]] | None, source: Source
+) -> dict[str, Cells]:
+    """By split. `lengths` is None where each unit is one sample."""
+    having: dict[str, Cells] = {}
+    for table, found in _tried(tables, units, lengths):
+        if isinstance(found, TableError):
+            if table.options.labels or table.options.label_column:
+                raise DatasetError(f"{table.blob.name}: {found}. Mend it, or pass --labels none to go without.")
+            source.warnings.append(f"did not use {table.path!r}, which may hold labels: {found}")
+            continue
+        for split, cells in found.by_split.items():
+            if having.setdefault(split, cells) != cells:
+                raise DatasetError(f"{table.blob.name}: another table labels {split!r} too. Name one with --labels.")
+            source.notes.append(f"took the {counted(len(cells), 'label')} of {split!r} from {table.path!r}")
+        source.used.add(table.path)
+        report(table.path, found.remarks, source)
+        if found.unused:
+            source.warnings.append(f"did not use the columns {listed(found.unused)} of {table.path!r}")
+    return having

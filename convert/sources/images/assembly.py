@@ -6,10 +6,10 @@ import numpy as np
 
 from convert.options import Options
 from convert.sources import labels, naming
-from convert.sources.images import columns
-from convert.sources.images.columns import Cells
 from convert.sources.images.layout import Layout
 from convert.sources.model import Bad, Entry, Source
+from convert.sources.tables import columns
+from convert.sources.tables.columns import Cells
 from readers.errors import DatasetError
 from readers.schema import Indices
 from readers.text import listed

@@ -10,14 +10,12 @@ from convert.options import Options
 from convert.sources import naming
 from convert.sources.blobs import Blob
 from convert.sources.census import Census, suffix
-from convert.sources.images import columns, tables
 from convert.sources.images.assembly import Joined, Match, assemble
 from convert.sources.images.layout import Layout
-from convert.sources.images.matching import Matcher
-from convert.sources.listing import list_tree
 from convert.sources.model import Bad, Source
+from convert.sources.tables import columns, named_by_flag, parsing, report
+from convert.sources.tables.matching import Matcher
 from convert.sources.tree import Tree
-from readers import limits
 from readers.errors import DatasetError
 from readers.text import counted, listed
 
@@ -50,8 +48,7 @@ def join_tables(tree: Tree, census: Census, layout: Layout, options: Options, so
     for match in matches:
         source.used.add(match.path)
         source.notes.append(f"joined {counted(len(match.rows), 'row')} of {match.path!r} to the images by name")
-        for remark in match.remarks:
-            (source.warnings if "UTF-8" in remark else source.notes).append(f"{match.path!r}: {remark}")
+        report(match.path, match.remarks, source)
     return assemble(matches, layout, options, source)
 
 
@@ -64,12 +61,7 @@ def _candidates(tree: Tree, census: Census, layout: Layout, options: Options, so
     if options.labels == "none":
         return {}
     if options.labels:
-        inside = options.labels.removeprefix(f"{tree.root}/")
-        if inside in tree:
-            return {inside: tree.blob(inside)}
-        other = list_tree([options.labels], tree.scratch)
-        source.linked.add(options.labels)
-        return {path: other.blob(path) for path in other.paths()}
+        return named_by_flag(tree, options.labels, source)
     paths = [
         path
         for path in census.files["other"]
@@ -90,13 +82,11 @@ def _match(path: str, blob: Blob, matcher: Matcher, layout: Layout, options: Opt
     # A file that was named, or is named as label tables are, is never passed over in silence.
     expected = options.labels or (_is_named_as_table(path) and suffix(path) in _DATA_SUFFIXES)
     try:
-        if blob.size > limits.TABLE_BYTES:
-            raise tables.TableError("it is over the limit of 1 GiB for a table")
-        table = tables.parse(blob.read(), matcher)
+        table = parsing.parse(parsing.read(blob), matcher)
         if table is None:
             example = naming.as_key(next(layout.pictures.paths(np.zeros(1, np.int64))))
-            raise tables.TableError(f"none of its cells names an image, such as {example!r}")
-    except tables.TableError as error:
+            raise parsing.TableError(f"none of its cells names an image, such as {example!r}")
+    except parsing.TableError as error:
         if expected and (options.labels or not layout.classes or "names an image" not in str(error)):
             raise DatasetError(f"{blob.name}: {error}. Mend it, or pass --labels none to go without a table.") from None
         if suffix(path) in _DATA_SUFFIXES or _is_named_as_table(path):
@@ -109,7 +99,7 @@ def _match(path: str, blob: Blob, matcher: Matcher, layout: Layout, options: Opt
         [name for name in layout.splits if split and naming.same_split(name, split)] if layout.has_split_folders else []
     )
     scope = set(layout.splits[own[0]].tolist()) if own else None
-    keep = _useful_columns(table)
+    keep = table.useful_columns()
     rows: dict[int, list[str] | Bad] = {}
     orphans = []
     repeats: dict[int, list[list[str]]] = {}
@@ -134,7 +124,7 @@ def _match(path: str, blob: Blob, matcher: Matcher, layout: Layout, options: Opt
     if not expected and len(rows) <= len(orphans):
         source.warnings.append(f"{path!r} was not used: most of its rows name no image. To use it, pass --labels.")
         return None
-    names = _column_names(table, keep)
+    names = table.column_names(keep)
     named = table.names is not None
     empty = [name for at, name in enumerate(table.names or ()) if at not in keep and at != table.file_column]
     if (empty := list(filter(columns.is_named_as_label, empty))) and split not in ("test", "testing"):
@@ -161,26 +151,6 @@ def _gather(names: list[str], repeats: dict[int, list[list[str]]], rows: dict[in
             for at, name in enumerate(names)
         ]
     return varied
-
-
-def _useful_columns(table: tables.Table) -> list[int]:
-    """All but the file column, empty columns, and the row numbers that pandas and R write first."""
-    keep = []
-    for column in range(table.width):
-        cells = [row[column] if column < len(row) else "" for _, row in table.rows]
-        name = table.names[column] if table.names else ""
-        numbering = column == 0 and (not name or name.startswith("Unnamed")) and all(map(str.isdigit, cells))
-        if column != table.file_column and any(cells) and not (numbering and (table.names or table.width > 2)):
-            keep.append(column)
-    return keep
-
-
-def _column_names(table: tables.Table, keep: list[int]) -> list[str]:
-    names: list[str] = []
-    for column in keep:
-        name = " ".join(table.names[column].split()) if table.names else ""
-        names.append(name if name and name not in names else f"{name or 'column'}_{column + 1}")
-    return names
 
 
 def _with_splits(matches: list[Match], layout: Layout) -> list[Match]:

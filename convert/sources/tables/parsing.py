@@ -15,10 +15,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from convert.sources import naming
+from convert.sources.blobs import Blob
 from convert.sources.census import IMAGE_SUFFIXES
-from convert.sources.images.matching import Matcher, looks_like_image
+from convert.sources.tables.matching import Matcher, looks_like_image
+from readers import limits
 
-_DELIMITERS = ("\t", ",", ";", "|")
+DELIMITERS = ("\t", ",", ";", "|")
 _SAMPLE_LINES = 2000
 _FILE_WORDS = naming.IMAGES | {"file", "filename", "filepath", "path", "name", "id", "fname", "key"}
 _SPACED_NAME = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
@@ -51,18 +53,43 @@ class Table:
     delimiter: str
     remarks: list[str] = field(default_factory=list)
 
+    def cells(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for _, row in self.rows]
+
+    def useful_columns(self) -> list[int]:
+        """All but the file column, empty columns, and the row numbers that pandas and R write first."""
+        keep = []
+        for column in range(self.width):
+            cells, name = self.cells(column), self.names[column] if self.names else ""
+            numbering = column == 0 and (not name or name.startswith("Unnamed")) and all(map(str.isdigit, cells))
+            if column != self.file_column and any(cells) and not (numbering and (self.names or self.width > 2)):
+                keep.append(column)
+        return keep
+
+    def column_names(self, keep: list[int]) -> list[str]:
+        names: list[str] = []
+        for column in keep:
+            name = " ".join(self.names[column].split()) if self.names else ""
+            names.append(name if name and name not in names else f"{name or 'column'}_{column + 1}")
+        return names
+
+
+def read(blob: Blob) -> bytes:
+    if blob.size > limits.TABLE_BYTES:
+        raise TableError("it is over the limit of 1 GiB for a table")
+    return blob.read()
+
 
 def parse(data: bytes, matcher: Matcher) -> Table | None:
     """None if no column names any image. Raises TableError."""
-    text, remarks = _decode(data)
-    text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text) if "```" in text[:100] else text  # pasted from Markdown
+    text, remarks = decode(data)
     table = _json_table(text, matcher) if _is_json(text) else _delimited_table(text, matcher)
     if table:
         table.remarks += remarks
     return table
 
 
-def _decode(data: bytes) -> tuple[str, list[str]]:
+def decode(data: bytes) -> tuple[str, list[str]]:
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     even, odd = data[:200:2].count(0), data[1:200:2].count(0)
     if encoding is None and 4 * max(even, odd) > len(data[:200]):
@@ -74,7 +101,10 @@ def _decode(data: bytes) -> tuple[str, list[str]]:
         if encoding:
             raise TableError(f"it begins as {encoding} but is cut short or damaged") from None
         text, remarks = data.decode("cp1252", errors="replace"), ["it is not UTF-8, so it was read as Windows-1252"]
-    return text.replace("\ufeff", "").rstrip("\0\x1a"), remarks
+    text = text.replace("\ufeff", "").rstrip("\0\x1a")
+    if "```" in text[:100]:  # pasted from Markdown
+        text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text)
+    return text, remarks
 
 
 def _is_json(text: str) -> bool:
@@ -124,8 +154,8 @@ def _json(value: Any) -> str:
 def _delimited_table(text: str, matcher: Matcher) -> Table | None:
     text = text.replace("\r\r\n", "\n")
     splitters: dict[str, Callable[[str, bool], list[Row]]] = {
-        delimiter: lambda part, strict, delimiter=delimiter: _csv_rows(part, delimiter, strict)  # type: ignore[misc]
-        for delimiter in _DELIMITERS
+        delimiter: lambda part, strict, delimiter=delimiter: csv_rows(part, delimiter, strict)  # type: ignore[misc]
+        for delimiter in DELIMITERS
     }
     splitters[" "] = lambda part, _: _spaced_rows(part, matcher)
     lines = text.splitlines(keepends=True)
@@ -141,11 +171,11 @@ def _delimited_table(text: str, matcher: Matcher) -> Table | None:
 def _merit(cells: set[str]) -> tuple[int, int, int]:
     """A whole line that ends in a path names an image too, so a delimiter left inside the cells counts against them."""
     names = {re.split(r"[/\\]", cell)[-1] for cell in cells}
-    delimited = sum(any(delimiter in cell for delimiter in _DELIMITERS) for cell in cells)
+    delimited = sum(any(delimiter in cell for delimiter in DELIMITERS) for cell in cells)
     return len(names), -delimited, -sum(" " in cell.rpartition("/")[0] for cell in cells)
 
 
-def _csv_rows(text: str, delimiter: str, strict: bool) -> list[Row]:
+def csv_rows(text: str, delimiter: str, strict: bool) -> list[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     # Spaces between a closing quote and the delimiter are only padding.
     text = re.sub(rf'" +(?={re.escape(delimiter)}|\r?$)', '"', text, flags=re.MULTILINE)
@@ -170,7 +200,7 @@ def _spaced_rows(text: str, matcher: Matcher) -> list[Row]:
     rows = []
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if '"' in line:
-            cells = next(iter(_csv_rows(line.replace("\t", " ").strip(), " ", False)), (0, []))[1]
+            cells = next(iter(csv_rows(line.replace("\t", " ").strip(), " ", False)), (0, []))[1]
         else:
             named = _SPACED_NAME.fullmatch(line.strip())
             # In `cat images/a.jpg` the path begins after the space, unless there is a folder called `cat images`.
