@@ -459,3 +459,45 @@ def test_a_table_that_does_not_fit_the_arrays_says_why(src, rows, cause):
 def test_stacks_named_by_words_need_not_be_classes(src):
     save(src, {"monday.h5": {"images": X[:7]}, "tuesday.h5": {"images": X[7:]}})
     assert "label" not in load(src, labels="none")["train"]
+
+
+@pytest.mark.parametrize("odd", [["dog/rex", "dog/dog_3 copy"], ["fox/fox_0"], ["fox/a87f", "fox/c4ca"]])
+def test_no_sample_is_dropped_for_its_name(src, odd):
+    names = [f"{kind}/{kind}_{n}" for kind in ("cat", "dog") for n in range(30)] + odd
+    data = load(save(src, {f"{name}.npy": np.ones((4, 20)) for name in [*names, "mean"]}))
+    assert data.labels() == {name: name.partition("/")[0] for name in names}
+
+
+def test_hashes_in_folders_of_their_first_letter(src):
+    labels = {f"{name[0]}/{name}": n % 2 for n, name in enumerate(["0a1f", "0b2e", "1c3d", "2d4c", "2e5b"])}
+    table = "id,target\n" + "".join(f"{key[2:]},{label}\n" for key, label in labels.items())
+    save(src, {f"train/{key}.npy": np.ones((4, 20)) for key in labels} | {"train_labels.csv": table})
+    assert load(src).labels() == labels
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_one_hot_labels_have_class_names(src, count):
+    names, one_hot = ["a", "b", "c", "d"][:count], np.eye(count)[Y]
+    data = load(h5(src / "x.h5", {"images": X, "labels": one_hot, "class_names": np.array(names, "S")}))
+    assert_same([np.stack(data["train"][name]) for name in ("images", "labels")], [X, one_hot])
+    assert data.datasets["train"].schema["labels"].classes == tuple(names)
+
+
+def test_arrays_pair_by_number_and_an_orphan_is_a_bad_sample(src):
+    files = {f"images/img_{n}.npy": np.full((9, 20), n, "f4") for n in range(6)}
+    files |= {f"masks/mask_{n}.npy": np.full((9, 20), n, "u1") for n in range(1, 6)}
+    assert "no partner in 'masks'" in refusal(save(src, files))
+    data = load(src, on_error="skip")
+    assert [[value[0, 0] for value in data["train"][name]] for name in ("images", "masks")] == [[1, 2, 3, 4, 5]] * 2
+
+
+@pytest.mark.parametrize("mask", [np.float32(X[..., 0] % 2 * 8), X % 2 * 8])
+def test_masks_of_floats_or_of_several_planes_are_never_blended(src, mask):
+    h5(src / "x.h5", {"images": np.ones((12, 8, 10, 4)), "masks": mask})
+    assert set(np.unique(load(src, resize=5)["train"]["masks"])) == {0, 8}
+
+
+def test_an_array_that_is_left_out_of_the_samples_gets_a_warning(src):
+    files = {f"{kind}/{kind}_{n}.npy": np.ones((4, 20)) for kind in ("cat", "dog") for n in range(30)}
+    data = load(save(src, files | {"dog/rex.npy": np.ones((4, 21), "f4"), "mean.npy": np.ones((4, 20))}))
+    assert len(data["train"]["key"]) == 60 and "'dog/rex'" in data.warnings and "mean" not in data.warnings

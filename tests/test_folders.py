@@ -318,3 +318,41 @@ def test_shards_are_not_classes(src, names):
 @pytest.mark.parametrize("name", ["labels/a.txt", "imagelabels.mat", "train_test_split.txt"])
 def test_unused_files_that_look_like_labels_get_a_warning(src, name):
     assert name in load(write(src, {"images/a.jpg": None, name: "0 .5 .5\n"})).warnings
+
+
+@pytest.mark.parametrize(("image", "mask"), [("{}_sat.png", "{}_mask.png"), ("image_{}.png", "mask_{}.png")])
+def test_masks_in_the_folder_of_their_images(src, image, mask):
+    files = {image.format(n): encode(pixels(n)) for n in range(3)}
+    data = load(write(src, files | {mask.format(n): encode(np.full((8, 10), n, np.uint8)) for n in range(3)}))
+    assert data["train"]["key"] == list(files) and [value[0, 0] for value in data["train"]["mask"]] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("other", ["nomask_{}.png", "{}_nomask.png"])
+def test_people_with_and_without_masks_are_not_pairs(src, other):
+    names = [pattern.format(n) for pattern in (other, other.replace("no", "")) for n in range(3)]
+    assert sorted(load(write(src, names))["train"]["key"]) == sorted(names)
+
+
+@pytest.mark.parametrize("folders", [("input", "target"), ("X", "Y"), ("image", "matte")])
+def test_inputs_and_targets_are_not_classes(src, folders):
+    write(src, [f"{folder}/{n}.png" for folder in folders for n in range(3)])
+    assert "may be pairs" in refusal(src) and len(load(src, label_regex="([^/]+)/[^/]+$")["train"]["label"]) == 6
+
+
+@pytest.mark.parametrize(("train", "test"), [("rps", "rps-test-set"), ("trainval", "test")])
+def test_a_training_folder_that_is_not_called_train(src, train, test):
+    data = load(write(src, [f"{split}/{name}/1.png" for split in (train, test) for name in ("paper", "rock")]))
+    assert list(data) == ["train", "test"] and data.labels() == {f"{train}/{n}/1.png": n for n in ("paper", "rock")}
+
+
+def test_classes_that_lie_deeper(src):
+    write(src / "folds", [f"{fold}/{name}/1.png" for fold in ("a", "b") for name in ("cat", "dog")])
+    assert "each holds 'cat', 'dog'" in load(src / "folds").warnings
+    write(src / "twice", [f"{copy}{name}/1.png" for copy in ("", "pets/") for name in ("cat", "dog")])
+    assert "'pets' holds the folders beside it again" in refusal(src / "twice")
+
+
+def test_folders_that_are_named_as_a_split_share_their_classes(src):
+    write(src, [f"{split}{side}/1.png" for split in ("train", "test") for side in "AB"])
+    data = load({split: [src / f"{split}{side}" for side in "AB"] for split in ("train", "test")})
+    assert data.datasets["test"].classes == ["A", "B"] and data["test"]["label"] == [0, 1]

@@ -214,3 +214,8 @@ def test_an_index_beside_each_shard_is_not_the_data(src):
         {"00000.tar": tar_bytes({"a.png": encode(pixels(0)), "a.txt": b"hi"}), "00000.parquet": b"PAR1" + bytes(9000)},
     )
     assert load(src)["train"]["text"] == ["hi"]
+
+
+def test_files_that_are_named_as_a_split_need_not_say_so(src):
+    parts = [environment(src / name, {name.encode(): encode(pixels(0))}) for name in ("ST", "MJ_train")]
+    assert "SPLIT=PATH" in refusal(src) and len(load({"train": parts})["train"]["image"]) == 2

@@ -253,3 +253,25 @@ def test_an_empty_label_column_gets_a_warning(src):
 def test_a_label_before_a_path_with_only_a_space_between(src):
     data = load(folder(src, "cat images/1.png\ndog images/2.png\n", "labels.txt", ["images/1.png", "images/2.png"]))
     assert data.labels() == {"images/1.png": "cat", "images/2.png": "dog"}
+
+
+@pytest.mark.parametrize(
+    ("name", "row"), [("images.txt", "{n} {path}"), ("train.txt", "{path} {n}"), ("sizes.csv", "{path},{size}")]
+)
+def test_an_inventory_does_not_replace_class_folders(src, name, row):
+    paths = [f"{kind}/{kind}{n}.png" for kind in ("cat", "dog") for n in range(3)]
+    table = "".join(row.format(n=n + 1, path=path, size=900 + n % 4) + "\n" for n, path in enumerate(paths))
+    data = load(write(write(src, paths), {name: table}))
+    assert data.labels() == {path: path[:3] for path in paths} and "--label-column" in data.warnings
+
+
+def test_numbers_in_a_table_are_those_of_numbered_folders(src):
+    write(src, ["train/001/a.png", "train/002/b.png", "train/003/c.png", "test/x.png", "test/y.png"])
+    data = load(write(src, {"test.csv": "file,label\nx.png,1\ny.png,2\n"}))
+    assert data.labels("test") == {"test/x.png": "001", "test/y.png": "002"}
+
+
+def test_a_comment_is_not_a_header(src):
+    table = "#Image CLASS-ID SPECIES BREED ID\n#ID: 1:37 Class ids\na_1 1 1 1\nb_1 2 1 2\nc_1 3 2 1\n"
+    data = load(write(write(src, ["a_1.png", "b_1.png", "c_1.png"]), {"list.txt": table}))
+    assert "label" not in data["train"] and data["train"]["column_2"] == [1, 2, 3]

@@ -16,7 +16,8 @@ from readers.text import counted, listed
 _SEED = key_of(0, -2)
 
 
-def carve(splits: dict[str, Split], options: Options, notes: list[str]) -> dict[str, Split]:
+def carve(splits: dict[str, Split], unpicked: dict[str, Split], options: Options, notes: list[str]) -> dict[str, Split]:
+    """`unpicked` are the splits before --field, which may leave out the field that --group-by names."""
     parent = next((name for name in splits if name in ("train", "training") or len(splits) == 1), None)
     if parent is None:
         raise DatasetError(f"--split carves from train, but the splits are {listed(list(splits))}.")
@@ -24,7 +25,8 @@ def carve(splits: dict[str, Split], options: Options, notes: list[str]) -> dict[
         raise DatasetError(f"--split: the source already has {listed(taken)}. Choose another name.")
     split, fractions = splits[parent], list(options.fractions.values())
     if options.group_by:
-        groups = _groups(split, options.group_by)
+        left_out = split.column(options.group_by) is None and unpicked[parent].column(options.group_by) is not None
+        groups = _groups(unpicked[parent] if left_out else split, options.group_by)
         homes, how = _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
     else:
         column = split.labels()

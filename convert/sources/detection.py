@@ -53,8 +53,9 @@ RULES = (
 )  # fmt: skip
 
 
-def read_tree(tree: Tree, options: Options) -> Source:
+def read_tree(tree: Tree, options: Options, split: str | None) -> Source:
     tree, census = _opened(tree, options)
+    tree.split = split
     rule, why = _detect(tree, census, options)
     for path in rule.paths(census):
         if path in census.impostors:

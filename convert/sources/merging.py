@@ -45,6 +45,8 @@ def _configuration(path: str) -> str:
 def splits_of(tree: Tree, paths: list[str]) -> dict[str, list[str]]:
     """The files by the split that their names or folders mention."""
     found = _named_splits(paths)
+    if tree.split and all(own is None or naming.same_split(own, tree.split) for own in found.values()):
+        return {tree.split: paths}
     if {"train", "training"} & set(found.values()) and (loose := [path for path in paths if not found[path]]):
         raise DatasetError(
             f"{tree.name}: {loose[0]!r} belongs to no split, but others do. Name each split as SPLIT=PATH."

@@ -18,6 +18,7 @@ _LABELS = frozenset(
     {"label", "labels", "lbl", "class", "classes", "cls", "category", "categories", "target", "targets", "y"}
 )
 _DATA = IMAGES | {"x", "data", "input", "inputs", "feature", "features", "volume", "volumes"}
+TABLES = frozenset({"metadata", "labels", "label", "annotations", "annotation", "ann", "captions", "gt", "solution"})
 # Words that add nothing to a split's name, as in `train_set` or `test_images`.
 FILLERS = IMAGES | {"set", "data", "dataset", "split"}
 
@@ -53,6 +54,11 @@ def is_data(name: str) -> bool:
     return not _DATA.isdisjoint(words(name))
 
 
+def is_input(name: str) -> bool:
+    """Whether a name says only that it is what a model is given."""
+    return name.lower() in ("input", "inputs", "image", "images", "img", "imgs")
+
+
 def is_label(name: str) -> bool:
     found = words(name)
     # `y` is a label only by itself: `center_y` and `y1` are coordinates.
@@ -61,6 +67,11 @@ def is_label(name: str) -> bool:
 
 def is_mask(name: str) -> bool:
     return is_label(name) or not MASKS.isdisjoint(words(name))
+
+
+def is_table(path: str) -> bool:
+    """Whether a file is named as label tables are."""
+    return not TABLES.isdisjoint(words(stem(path))) or split_in(stem(path)) is not None
 
 
 def is_class_names(name: str) -> bool:

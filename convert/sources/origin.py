@@ -88,7 +88,7 @@ class Origin:
     @cached_property
     def source(self) -> Source:
         sources = {
-            name: read_tree(self._trees[name], self.options) if name in self._trees else self._spooled[name][0]
+            name: read_tree(self._trees[name], self.options, name) if name in self._trees else self._spooled[name][0]
             for name in self._parts
         }
         source = sources[None] if None in sources else reshaping.combine({str(n): s for n, s in sources.items()})

@@ -41,7 +41,7 @@ def reshape(source: Source, options: Options, scratch: str) -> Source:
         del source.splits[name]
     if not source.splits:
         raise DatasetError("the source has no samples.")
-    splits = {name: split.entries() for name, split in source.splits.items()}
+    unpicked, splits = source.splits, {name: split.entries() for name, split in source.splits.items()}
     if options.channels_first:
         splits = _channels_last(splits)
     if options.picks:
@@ -51,7 +51,7 @@ def reshape(source: Source, options: Options, scratch: str) -> Source:
     _share_classes(splits)
     source.splits = {name: Split.of(sorted(entries, key=_rank)) for name, entries in splits.items()}
     if options.fractions:
-        source.splits = carve(source.splits, options, source.notes)
+        source.splits = carve(source.splits, unpicked, options, source.notes)
     if options.shuffle is not None:
         source.splits = {
             name: Split.of((f, spool_column(c, f, scratch) if c.sequential else c) for f, c in split.entries())
@@ -75,6 +75,8 @@ def _transposed(values: Values) -> Values:
 
 def _channels_last(splits: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
     def applies(field: Field) -> bool:
+        if field.kind == "image" and not is_picture_shape((*field.shape[1:], *field.shape[:1])):
+            return False  # its channels are last already
         return len(field.shape) == 3 and not field.encoding and (field.kind != "mask" or field.shape[0] == 1)
 
     def moved(field: Field) -> Field:
@@ -85,7 +87,7 @@ def _channels_last(splits: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
         return replace(field, shape=shape, kind="image" if is_image else "mask" if field.kind == "mask" else "array")
 
     if not any(applies(field) for entries in splits.values() for field, _ in entries):
-        raise DatasetError("--channels-first needs a field of three dimensions, and there is none.")
+        raise DatasetError("--channels-first needs a field of channels x height x width, and there is none.")
     return {
         name: [(moved(f), Converted(c, _transposed)) if applies(f) else (f, c) for f, c in entries]
         for name, entries in splits.items()

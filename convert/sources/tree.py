@@ -38,7 +38,7 @@ class Tree:
     """Paths are relative to `root` and use `/`. A file is at root/path unless it is one of `members`.
 
     `folders` holds the sorted file names of every folder, even an empty one, with junk left out. `archives` holds the
-    members of each unpacked archive in the order in which they were packed.
+    members of each unpacked archive in the order in which they were packed. `split` is set where the user named one.
     """
 
     name: str
@@ -51,6 +51,7 @@ class Tree:
     warnings: list[str] = field(default_factory=list)
     # For each folder that has been examined, its files' sizes, and a digest of their sizes and versions.
     status: dict[str, tuple[Array, bytes]] = field(default_factory=dict)
+    split: str | None = None
 
     def paths(self) -> Iterator[str]:
         return (join(folder, name) for folder, names in self.folders.items() for name in names)

@@ -20,7 +20,7 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     source, kept = Source({}), dict[str, Any]()
     units = _units(tree, census, source, kept)
     class_names = classes.take_names(units, kept, options)
-    units = _wanted(tree, regrouping.paired(units), options, kept)
+    units = _wanted(tree, regrouping.paired(units), options, kept, source.warnings)
     units = regrouping.by_class(units, options, source.warnings)
     beside = tables.find(tree, census, options, source)
     grouped: dict[str, list[Unit]] = {}
@@ -47,6 +47,8 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     elif beside:
         paths = listed([table.path for table in beside])
         source.warnings.append(f"did not use {paths}, since the arrays have labels or masks. To use it, pass --labels")
+    if not (labelled or beside or options.labels or options.label_regex):
+        tables.warn_of_others(census, source)
     source.splits = {split: Split.of(found) for split, found in entries.items()}
     attributes.keep(kept, source)
     if not options.channels_first and any(map(_looks_channels_first, next(iter(source.splits.values())).fields)):
@@ -86,7 +88,7 @@ def _units(tree: Tree, census: Census, source: Source, kept: dict[str, Any]) -> 
     return sorted(units, key=lambda unit: naming.natural(unit.key))
 
 
-def _wanted(tree: Tree, units: list[Unit], options: Options, kept: dict[str, Any]) -> list[Unit]:
+def _wanted(tree: Tree, units: list[Unit], options: Options, kept: dict[str, Any], warnings: list[str]) -> list[Unit]:
     """The units that hold samples, with only the arrays that --field picks."""
     everything = list(dict.fromkeys(name for unit in units for name in unit.arrays))
     sources = [pick.source for pick in options.picks]
@@ -112,6 +114,8 @@ def _wanted(tree: Tree, units: list[Unit], options: Options, kept: dict[str, Any
             for array in unit.arrays.values():
                 array.expect_readable()
                 kept[array.path] = array
+            if deep := [a.path for a in unit.arrays.values() if a.shape[1:] and not roles.is_statistic(a.path)]:
+                warnings.append(f"{listed(deep)} are unlike the samples in name and form, and were not taken for any")
         elif has_splits and unit.split is None and any(other.split in ("train", "training") for other in units):
             file, names = next(iter(unit.arrays.values())).file, listed(list(unit.arrays))
             raise DatasetError(

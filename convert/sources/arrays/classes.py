@@ -27,7 +27,11 @@ def take_names(units: list[Unit], kept: dict[str, Any], options: Options) -> tup
         for name, array in list(unit.arrays.items()):
             if naming.is_class_names(name) and array.dtype.kind in "OSU" and array.shape and name not in picked:
                 names = _as_names(array.whole())
-                has_ids = any(naming.is_label(n) and a.dtype.kind in "iu" for u in units for n, a in u.arrays.items())
+                has_ids = any(
+                    naming.is_label(n) and (a.dtype.kind in "iu" or a.shape[1:] == (len(names),))
+                    for u in units
+                    for n, a in u.arrays.items()
+                )
                 if has_ids and (lengths[array.shape[:1]] == 1 or len(set(names)) == len(names)):
                     found.append(tuple(names))
                     del unit.arrays[name]
@@ -66,6 +70,8 @@ def named(entries: list[Entry], first: Parts, classes: tuple[str, ...] | None) -
             ends = [(min(part), max(part)) for part in [labels.read_all(column)] if part]
             labels.expect_in_range(list(np.ravel(ends)), names, first[field.name][0].file)
             entries[at] = replace(field, classes=names), column
+        elif classes and field.kind == "array" and naming.is_label(field.name) and field.shape == (len(classes),):
+            entries[at] = replace(field, classes=classes), column
     return entries
 
 

@@ -97,10 +97,21 @@ def is_picture(field: Field) -> bool:
 
 
 def is_mask_of(field: Field, other: Field) -> bool:
-    """Whether `field` holds class ids for each pixel or voxel of `other`."""
+    """Whether `field` has a value for each pixel or voxel of `other`."""
     size = field.shape[:-1] if field.shape[2:] == (1,) else field.shape
-    fits = bool(other.encoding) or (len(size) > 1 and size in (other.shape, other.shape[:-1], other.shape[1:]))
-    return fits and len(size) > 1 and np.dtype(field.dtype).kind in "iub" and not is_mask(other.name)
+    planes = len(size) == 3 and size[:2] == other.shape[:2]  # one for each class
+    fits = bool(other.encoding) or planes or size in (other.shape, other.shape[:-1], other.shape[1:])
+    return fits and len(size) > 1 and not is_mask(other.name)
+
+
+def _holds_ids(field: Field, column: Column) -> bool:
+    """Floats do if some samples are all whole numbers, unless the name may as well mean something to regress."""
+    if np.dtype(field.dtype).kind != "f":
+        return np.dtype(field.dtype).kind in "iub"
+    if naming.MASKS.isdisjoint(naming.words(field.name)):
+        return False
+    few = column.read(np.arange(min(len(column), 4)))
+    return all(np.array_equal(value, np.rint(value)) for value in few if isinstance(value, np.ndarray))
 
 
 def refine(entries: list[Entry]) -> list[Entry]:
@@ -112,7 +123,9 @@ def refine(entries: list[Entry]) -> list[Entry]:
             others = [other for other, _ in entries if other is not field and (other.dtype or other.encoding)]
             if whole and all(size == 1 for size in field.shape) and naming.is_label(field.name):
                 field, column = label(field.name), Converted(column, _flattened) if field.shape else column
-            elif is_mask(field.name) and any(is_mask_of(field, other) for other in others):
+            elif (
+                is_mask(field.name) and any(is_mask_of(field, other) for other in others) and _holds_ids(field, column)
+            ):
                 field = replace(field, kind="mask")
             elif field.dtype == "uint8" and is_picture(field) and not naming.is_label(field.name):
                 field = replace(field, kind="image")

@@ -37,7 +37,8 @@ def _labels_last_axis(unit: Unit, main: Stored) -> bool:
         return False
     length = main.shape[-1]
     vectors = ((length,), (length, 1), (1, length))
-    return any(naming.is_label(name) and a is not main and a.shape in vectors for name, a in unit.arrays.items())
+    labels = [a for name, a in unit.arrays.items() if naming.is_label(name) and a is not main]
+    return any(a.shape in vectors for a in labels) and not any(a.shape[:1] == main.shape[:1] != (1,) for a in labels)
 
 
 def choose_axis(units: list[Unit], several: bool, options: Options, notes: list[str]) -> int | None:

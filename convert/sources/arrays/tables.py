@@ -120,6 +120,11 @@ def find(tree: Tree, census: Census, options: Options, source: Source) -> list[T
     return [Table(path, tree.blob(path), options) for path in paths[:_MOST_TABLES]]
 
 
+def warn_of_others(census: Census, source: Source) -> None:
+    if others := [path for path in census.files["other"] if suffix(path) == ".csv" and naming.split_in(path)]:
+        source.warnings.append(f"did not use {listed(others)}, which may hold labels; name one with --labels")
+
+
 def _is_named_as_table(path: str) -> bool:
     name = naming.stem(path)
     if suffix(path) not in _SUFFIXES or naming.is_class_names(name):

@@ -7,11 +7,11 @@ from typing import Any
 
 from convert.sources import naming
 from convert.sources.arrays.roles import is_mask
+from convert.sources.arrays.singles import array_per_sample
 from convert.sources.arrays.stored import Container, Stored
-from convert.sources.census import IMAGE_SUFFIXES
 from convert.sources.tree import join
 
-# More arrays than this with unrelated names and one rank are samples rather than fields.
+# Among more files than this, one whose name mentions a split does so by chance.
 _MANY = 8
 # A unit's fields by name, each with its own sample axis.
 Parts = dict[str, tuple[Stored, int | None]]
@@ -78,7 +78,7 @@ def _samples(arrays: dict[str, Stored]) -> dict[str, dict[str, Stored]]:
     for path, array in arrays.items():
         group, _, leaf = path.rpartition("/")
         groups[group][leaf] = array
-    found = _array_per_sample(groups) or _group_per_sample(groups)
+    found = array_per_sample(groups) or _group_per_sample(groups)
     taken = {id(array) for members in found.values() for array in members.values()}
     rest = {path: array for path, array in arrays.items() if id(array) not in taken}
     return found | ({"": _shortened(rest)} if rest else {})
@@ -102,10 +102,6 @@ def _shortened(arrays: dict[str, Stored]) -> dict[str, Stored]:
     return arrays
 
 
-def _is_role(name: str) -> bool:
-    return bool(name) and not re.search(r"\d", name) and (naming.is_data(name) or is_mask(name))
-
-
 def _group_per_sample(groups: dict[str, dict[str, Stored]]) -> dict[str, dict[str, Stored]]:
     """`patient1/image`, `patient1/label`, `patient2/image`, and so on."""
     inner = {group: members for group, members in groups.items() if group}
@@ -118,50 +114,3 @@ def _group_per_sample(groups: dict[str, dict[str, Stored]]) -> dict[str, dict[st
 def _all_flat(groups: dict[str, dict[str, Stored]]) -> bool:
     numbered = all(re.search(r"\d", group) for group in groups)
     return not numbered and all(len(array.shape) == 1 for members in groups.values() for array in members.values())
-
-
-def _array_per_sample(groups: dict[str, dict[str, Stored]]) -> dict[str, dict[str, Stored]]:
-    """`images/001` with `masks/001`; `x_001` with `y_001`; or `cat/1`, `dog/1`."""
-    roles = [group for group in groups if _is_role(group.rpartition("/")[2])]
-    paired = len(roles) > 1 and bool(set.intersection(*(set(groups[group]) for group in roles)))
-    found: dict[str, dict[str, Stored]] = defaultdict(dict)
-    for group, members in groups.items():
-        above, _, own = group.rpartition("/")
-        families = Counter(re.sub(r"[\W\d_]+", "", leaf) for leaf in members)
-        numbered = [
-            leaf
-            for leaf in members
-            if re.search(r"(^|[\W_]|(?<=\D)0|\d\d)\d+$|\d{3}", leaf) or leaf.lower().endswith(IMAGE_SUFFIXES)
-        ]
-        deep = [leaf for leaf, array in members.items() if len(array.shape) > 1 or not array.shape]
-        digits = bool(numbered) and all(leaf.isdigit() or leaf.lower().endswith(IMAGE_SUFFIXES) for leaf in numbered)
-        if paired and group in roles:
-            leaves = list(members)
-        elif (digits and len(numbered) + len(groups) > 2) or (set(numbered) & set(deep) and _same_numbers(numbered)):
-            leaves = numbered
-        elif len(deep) == len(members) > 2 and len(families) == 1 and all(leaf[-1:].isdigit() for leaf in members):
-            leaves = deep
-        else:
-            many = len(deep) == len(members) > _MANY and not any(map(_is_role, members))
-            leaves = list(members) if many and len({array.dtype for array in members.values()}) == 1 else []
-        by_family = (
-            not (paired and group in roles)
-            and sum(count > 1 for count in families.values()) > 1
-            and _same_numbers(leaves)
-        )
-        by_family = by_family and any(_is_role(family) for family in families)
-        for leaf in leaves:
-            if by_family:
-                name = "_".join(word for word in naming.words(leaf) if not word.isdigit())
-                found[join(group, "_".join(re.findall(r"\d+", leaf)))][name] = members[leaf]
-            elif group in roles and (paired or len(groups) - ("" in groups) == 1):
-                found[join(above, leaf)][own] = members[leaf]
-            else:
-                found[join(group, leaf)]["data"] = members[leaf]
-    return dict(found)
-
-
-def _same_numbers(leaves: list[str]) -> bool:
-    """Whether each family of names, such as x_1, x_2 and y_1, y_2, has several members."""
-    families = Counter(re.sub(r"[\W\d_]+", "", leaf) for leaf in leaves)
-    return bool(families) and min(families.values()) > 1

@@ -99,11 +99,15 @@ def _labels(
     numbers = labels.integer_ids(told)
     entries: dict[str, Entry]
     if known and told and numbers is not None and not told <= set(known):
-        # The table gives numbers where the folders give names, so the numbers can only be the folders' own ids.
-        labels.expect_in_range(list(numbers.values()), known, "the label table")
-        source.warnings.append(
-            "the table's numbers were taken for the ids of the class folders, in sorted order from 0"
-        )
+        # The table's numbers are the folders' own, as 7 is `00007`, or else can only be their ids.
+        by_value = {value: known.index(name) for name, value in (labels.integer_ids(known) or {}).items()}
+        if by_value.keys() >= set(numbers.values()):
+            numbers = {text: by_value[value] for text, value in numbers.items()}
+        else:
+            labels.expect_in_range(list(numbers.values()), known, "the label table")
+            source.warnings.append(
+                "the table's numbers were taken for the ids of the class folders, in sorted order from 0"
+            )
         entries = {
             split: (label(classes=known), InMemory(labels.as_ids(v, numbers))) for split, v in from_tables.items()
         }

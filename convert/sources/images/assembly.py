@@ -112,9 +112,21 @@ def assemble(matches: list[Match], layout: Layout, options: Options, source: Sou
             match.orphans
         )
     named = all(match.named for match in matches if match.names)
-    foldered = named and all(layout.has_classes(splits[split]) for split in spans)
+    if named:
+        foldered = all(layout.has_classes(splits[split]) for split in spans)
+    else:
+        foldered = any(_is_inventory(match, layout) for match in matches)
     _type_columns(joined, cells, spans, named, foldered, where, options, source)
     return joined
+
+
+def _is_inventory(match: Match, layout: Layout) -> bool:
+    """Whether a table without a header lists numbers, sizes or hashes of files that their folders label."""
+    rows = [row for row in match.rows.values() if isinstance(row, list)]
+    if match.named or not match.names or not layout.has_classes(np.array(list(match.rows), np.int64)):
+        return False
+    values = min((len(set(column)) for column in zip(*rows, strict=True)), default=0)
+    return values > len(layout.classes) and (values == len(rows) or not naming.is_table(match.path))
 
 
 def _type_columns(

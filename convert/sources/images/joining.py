@@ -21,7 +21,6 @@ from readers.text import counted, listed
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _SUFFIXES = (*_DATA_SUFFIXES, ".txt", ".json", ".tab")
-_TABLE_WORDS = {"metadata", "labels", "label", "annotations", "annotation", "ann", "captions", "gt", "solution"}
 _NOT_TABLES = {"submission", "readme", "license", "licence", "wnids", "words", "boxes", "bbox", "checksums", "md5"}
 _MOST_TABLES = 64
 
@@ -52,11 +51,6 @@ def join_tables(tree: Tree, census: Census, layout: Layout, options: Options, so
     return assemble(matches, layout, options, source)
 
 
-def _is_named_as_table(path: str) -> bool:
-    words = naming.words(naming.stem(path))
-    return not _TABLE_WORDS.isdisjoint(words) or naming.split_in(naming.stem(path)) is not None
-
-
 def _candidates(tree: Tree, census: Census, layout: Layout, options: Options, source: Source) -> dict[str, Blob]:
     if options.labels == "none":
         return {}
@@ -73,14 +67,14 @@ def _candidates(tree: Tree, census: Census, layout: Layout, options: Options, so
         paths = [
             path
             for path in paths
-            if suffix(path) in _DATA_SUFFIXES or naming.stem(path).lower() in (*_TABLE_WORDS, *naming.SPLITS)
+            if suffix(path) in _DATA_SUFFIXES or naming.stem(path).lower() in (*naming.TABLES, *naming.SPLITS)
         ]
     return {path: tree.blob(path) for path in sorted(paths)}
 
 
 def _match(path: str, blob: Blob, matcher: Matcher, layout: Layout, options: Options, source: Source) -> Match | None:
     # A file that was named, or is named as label tables are, is never passed over in silence.
-    expected = options.labels or (_is_named_as_table(path) and suffix(path) in _DATA_SUFFIXES)
+    expected = options.labels or (naming.is_table(path) and suffix(path) in _DATA_SUFFIXES)
     try:
         table = parsing.parse(parsing.read(blob), matcher)
         if table is None:
@@ -89,7 +83,7 @@ def _match(path: str, blob: Blob, matcher: Matcher, layout: Layout, options: Opt
     except parsing.TableError as error:
         if expected and (options.labels or not layout.classes or "names an image" not in str(error)):
             raise DatasetError(f"{blob.name}: {error}. Mend it, or pass --labels none to go without a table.") from None
-        if suffix(path) in _DATA_SUFFIXES or _is_named_as_table(path):
+        if suffix(path) in _DATA_SUFFIXES or naming.is_table(path):
             source.warnings.append(f"{path!r} was not used: {error}")
         return None
 
@@ -177,7 +171,7 @@ def _without_rivals(matches: list[Match], tree: Tree, source: Source) -> list[Ma
         if other_columns and first.rows.keys() == second.rows.keys():
             continue
         preferred = [
-            match for match in (first, second) if (_is_named_as_table(match.path) if match.names else match.split)
+            match for match in (first, second) if (naming.is_table(match.path) if match.names else match.split)
         ]
         if len(preferred) == 1:
             loser = second if preferred[0] is first else first

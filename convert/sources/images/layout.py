@@ -12,6 +12,7 @@ from convert.sources import naming
 from convert.sources.census import Census
 from convert.sources.images.files import Pictures
 from convert.sources.images.masks import Masks, separate
+from convert.sources.images.splits import Parts, split_folders
 from convert.sources.model import Bad, Source
 from convert.sources.tree import Tree
 from readers.errors import DatasetError
@@ -34,7 +35,6 @@ _ILLUSTRATIONS = {
 _UNLABELLED = {"unknown", "unlabeled", "unlabelled", "nolabel"}
 NO_CLASS = Bad("it lies beside the class folders, in none of them")
 NO_SPLIT = Bad("it lies outside the folders of the splits")
-Parts = list[str]
 
 
 @dataclass
@@ -65,7 +65,7 @@ def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout
     parts = {folder: folder.split("/") if folder else [] for folder in [*images, *empty]}
     parts = _below_common_folder(parts, images)
     by_path = bool(options.label_regex and "/" in options.label_regex)
-    splits = _split_folders(tree, parts, images, by_path)
+    splits = split_folders(tree, parts, images, by_path)
     homes = splits or dict.fromkeys(parts, "train")
 
     classes: dict[str, str | None] = {}
@@ -73,6 +73,11 @@ def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout
         classes |= _class_folders({f: parts[f] for f in parts if homes.get(f) == split}, images, split)
     if not options.label_regex and _are_not_classes(tree, classes, homes, images, masks, source):
         classes = dict.fromkeys(classes)
+    if not options.label_regex:
+        _doubt_classes(tree, classes, images, source)
+    # `trainA` and `testA`, each named as a split, are one class.
+    if tree.split and all(naming.split_in(name) == tree.split for name in classes.values() if name):
+        classes = {folder: name and (naming.without_split(name) or name) for folder, name in classes.items()}
     names = sorted({name for name in classes.values() if name})
     if unused := sorted(set(names) - {classes[folder] for folder in images if folder in classes}):
         names = names if len(unused) < len(names) else []
@@ -157,6 +162,35 @@ def _are_not_classes(
     return False
 
 
+def _doubt_classes(tree: Tree, classes: dict[str, str | None], images: dict[str, list[str]], source: Source) -> None:
+    """Refuse or warn where the folders that would be classes look like something else."""
+    below: dict[str, set[str]] = {}
+    for folder in images:
+        if name := classes.get(folder):
+            below.setdefault(name, set()).update(f"/{folder}/".partition(f"/{name}/")[2].split("/")[:1])
+    names, remedy = sorted(below), "--label-regex '([^/]+)/[^/]+$'"
+    for name in names if len(names) > 2 else ():
+        if len(below[name]) == len(names) - 1 and below[name] == set(names) - {name}:
+            raise DatasetError(
+                f"{tree.name}: {name!r} holds the folders beside it again. Convert that folder alone; or, to take "
+                f"both copies, pass {remedy}."
+            )
+    if len(names) > 1 and len(shared := set.intersection(*below.values()) - {""}) > 1:
+        source.warnings.append(
+            f"the folders {listed(names)} were taken for classes, though each holds {listed(sorted(shared))}. "
+            f"If those are the classes, pass {remedy}"
+        )
+    if len(names) == 2 and (any(map(naming.is_input, names)) or names == ["X", "Y"]):
+        first, second = (
+            {naming.stem(n) for f in images if classes.get(f) == name for n in images[f]} for name in names
+        )
+        if first == second:
+            raise DatasetError(
+                f"{tree.name}: the files of {listed(names)} have the same names, so they may be pairs. If one folder "
+                f"holds masks, name the two images and masks; if they are classes, pass {remedy}."
+            )
+
+
 def _below_common_folder(parts: dict[str, Parts], images: dict[str, list[str]]) -> dict[str, Parts]:
     """Drop the leading folders that all images share, such as `images/`, unless they could be a split or a class."""
     while len(tops := {tuple(parts[folder][:1]) for folder in images}) == 1 and (top := tops.pop()):
@@ -168,88 +202,6 @@ def _below_common_folder(parts: dict[str, Parts], images: dict[str, list[str]]) 
             break
         parts = {folder: rest[1:] for folder, rest in parts.items() if rest[:1] == list(top)}
     return parts
-
-
-def _beside_split(name: str) -> tuple[str, ...]:
-    """The words of a name that say something besides its split."""
-    return tuple(w for w in naming.words(name) if not (w in naming.SPLITS or w in naming.FILLERS or w.isdigit()))
-
-
-def _as_splits(names: set[str]) -> dict[str, str] | None:
-    """Each name's split, if all are splits: `Train` and `test`, `train2017` and `val2017`, or `train_images`."""
-    found = {name: naming.split_in(name) for name in names}
-    rests = set(map(_beside_split, names))
-    distinct = len(set(found.values())) == len(names) and None not in found.values()
-    exact = all(name.lower() in naming.SPLITS for name in names)
-    return (
-        {name: str(split) for name, split in found.items()}
-        if distinct and len(rests) == 1 and (len(names) > 1 or exact)
-        else None
-    )
-
-
-def _split_folders(tree: Tree, parts: dict[str, Parts], images: dict[str, list[str]], by_path: bool) -> dict[str, str]:
-    """Each folder's split, taking that component out of `parts`. Empty if the folders do not give splits."""
-    for level in (0, 1):  # split/class, or class/split
-        names = {parts[folder][level] for folder in images if len(parts[folder]) > level}
-        deep = all(len(parts[folder]) > level for folder in images)
-        found = _as_splits(names) if names and (deep or not level) else None
-        found = found or (None if level or by_path else _splits_among_others(tree, parts, images, names))
-        if found:
-            homes = {
-                folder: found[rest[level]] for folder, rest in parts.items() if rest[level:] and rest[level] in found
-            }
-            # An archive unpacked into a folder of its own name gives `test/test`.
-            single = {homes[f] for f in homes if f in images and parts[f][level + 1 :][:1] != [parts[f][level]]}
-            for folder, split in homes.items():
-                del parts[folder][level : level + (1 if split in single else 2)]
-            return homes
-    return {}
-
-
-def _splits_among_others(
-    tree: Tree, parts: dict[str, Parts], images: dict[str, list[str]], names: set[str]
-) -> dict[str, str] | None:
-    """Where only some folders are named like splits: `train` may be a vehicle, or `holdout` a split."""
-    below = {name: {tuple(parts[f][1:2]) for f in images if parts[f][:1] == [name]} - {()} for name in names}
-    named = {name for name in names if name.lower() in naming.SPLITS}
-    if not named:
-        similar = {name for name in names if naming.split_in(name) and below[name]}
-        named = similar if len(similar) > 1 and set.intersection(*(below[name] for name in similar)) else set()
-    if not named or (len(named) == 1 and not any(below[name] for name in named)):
-        return _splits_named_alike(tree, names)
-    classes = set().union(*(below[name] for name in named))
-    splits = {name: name.lower() if name not in named else str(naming.split_in(name)) for name in names}
-    fits = all(below[name] & classes or (classes and len(named) > 1 and not below[name]) for name in names - named)
-    if fits and len(set(splits.values())) == len(names):
-        return splits
-    raise _unclear(tree, named, names)
-
-
-def _splits_named_alike(tree: Tree, names: set[str]) -> dict[str, str] | None:
-    """`seg_train` and `seg_test` differ only in their split, unlike `bullet_train` and `test_tube`."""
-    groups: dict[tuple[str, ...], set[str]] = {}
-    for name in sorted(filter(naming.split_in, names)):
-        groups.setdefault(_beside_split(name), set()).add(name)
-    for shared, named in groups.items():
-        if len(set(map(naming.split_in, named))) > 1:
-            splits = {name: str(naming.split_in(name)) for name in named}
-            for name in names - named:
-                rest = [word for word in naming.words(name) if word not in shared]
-                if len(rest) == 1 and len(naming.words(name)) > 1:
-                    splits[name] = rest[0]
-            if len(set(splits.values())) < len(names):
-                raise _unclear(tree, set(filter(naming.split_in, names)), names)
-            return splits
-    return None
-
-
-def _unclear(tree: Tree, named: set[str], names: set[str]) -> DatasetError:
-    but = f"{listed(sorted(names - named))} do not" if names - named else "several name the same one"
-    return DatasetError(
-        f"{tree.name}: {listed(sorted(named))} look like splits, but {but}. Name each "
-        "split as SPLIT=PATH; or, if all are classes, pass --label-regex '^([^/]+)/'."
-    )
 
 
 def _class_folders(parts: dict[str, Parts], images: dict[str, list[str]], split: str) -> dict[str, str | None]:

@@ -20,6 +20,7 @@ _PLAIN_WORDS = {"original", "originals", "raw", "rgb", "frame", "frames"}
 _ROLES = "|".join(sorted(naming.IMAGES | _MASK_WORDS, key=len, reverse=True))
 _ROLE_AFFIX = re.compile(rf"^({_ROLES})[\W_]*|[\W_]*({_ROLES})$", re.IGNORECASE)
 _MASK_ENDING = re.compile(r"[-_. ](?:mask|seg|segmentation|gt|label|trimap)(?:[-_]\d+)?(?=\.\w+(?:/|$))", re.IGNORECASE)
+_MASK_MARK = re.compile(rf"{_MASK_ENDING.pattern}|(?<![^/])(?:mask|seg|gt|label)[-_. ]?(?=\d)", re.IGNORECASE)
 Folders = dict[str, list[str]]
 
 
@@ -62,7 +63,8 @@ def separate(files: Folders, where: str, source: Source) -> tuple[Folders, Masks
         masks.add(home, _paths(home, files[home], cores[0]), _paths(folder, files[folder], cores[1]))
     images = {folder: names for folder, names in files.items() if folder not in pairs}
     for folder, names in images.items():
-        if folder not in masks.folders and _MASK_ENDING.search("/".join(names)):
+        text = "/".join(names).lower()  # searched first for plain words, which is many times quicker
+        if folder not in masks.folders and any(word in text for word in ("mask", "seg", "gt", "label", "trimap")):
             images[folder] = _without_own_masks(folder, names, masks)
     return images, masks
 
@@ -72,10 +74,15 @@ def _paths(folder: str, names: list[str], cores: list[str]) -> dict[str, str]:
 
 
 def _without_own_masks(folder: str, names: list[str], masks: Masks) -> list[str]:
-    """`x_mask.png` beside `x.png`."""
-    marked = [name for name in names if _MASK_ENDING.search(name)]
-    plain = [name for name in names if not _MASK_ENDING.search(name)]
-    cores, own = _bare(plain), _bare([_MASK_ENDING.sub("", name) for name in marked])
+    """`1_mask.png` or `mask_1.png`, beside `1.png`, `image_1.png` or `1_sat.png`."""
+    marked = [name for name in names if _MASK_MARK.search(name)]
+    plain = [name for name in names if not _MASK_MARK.search(name)]
+    if not plain or not marked:
+        return names
+    own = _bare([_MASK_MARK.sub("", name) for name in marked])
+    # `1_nomask.png` is another class.
+    spellings = _SPELLINGS[1:2] if "mask" in plain[0].lower() else _SPELLINGS[1:]
+    cores = max((spell(plain) for spell in spellings), key=lambda cores: _shared(cores, own))
     if 2 * _shared(cores, own) < max(len(set(own)), len(plain)):
         return names
     masks.add(folder, _paths(folder, plain, cores), _paths(folder, marked, own))

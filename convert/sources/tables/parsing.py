@@ -245,6 +245,7 @@ def _with_header(rows: list[Row], delimiter: str, matcher: Matcher) -> Table:
         while first and _resembles(rows[first - 1][1], body, column):
             first -= 1
         above = [cells for _, cells in rows[:first] if column < len(cells) and cells[column]]
+        above = [cells for cells in above if not (delimiter == " " and _is_remark(cells, body))]
         single = all(sum(map(bool, cells)) == 1 for cells in body)
         header = next((cells for cells in reversed(above) if single or sum(map(bool, cells)) > 1), None)
     if header:
@@ -264,6 +265,14 @@ def _with_header(rows: list[Row], delimiter: str, matcher: Matcher) -> Table:
     width = len(header) if header else widths.most_common(1)[0][0] if widths else 1
     titles = first - bool(header)
     return Table(header, data, width, column, delimiter, [f"skipped {titles} title row(s)"] * (titles > 0))
+
+
+def _is_remark(cells: list[str], body: list[list[str]]) -> bool:
+    """Split at spaces, any sentence has cells. A comment is a header only if it has a plain name for each column."""
+    names = [cell for cell in cells if cell != "#"]
+    return cells[0].startswith("#") and (
+        any(":" in name for name in names) or all(len(names) > len(row) for row in body)
+    )
 
 
 def _resembles(cells: list[str], body: list[list[str]], column: int) -> bool:
