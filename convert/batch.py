@@ -1,5 +1,6 @@
 """Many conversions from one TOML file."""
 
+import glob
 import os
 import sys
 import time
@@ -83,9 +84,14 @@ def _job(settings: dict[str, Any], folder: str) -> Job:
     def beside(location: str) -> str:
         return location if is_url(location) else os.path.join(folder, os.path.expanduser(location))
 
+    def pattern_beside(pattern: str) -> str:
+        if is_url(pattern) or os.path.lexists(beside(pattern)) or glob.escape(pattern) == pattern:
+            return beside(pattern)
+        return os.path.join(glob.escape(folder), os.path.expanduser(pattern))
+
     def source(pattern: str) -> str:
         named = None if os.path.lexists(beside(pattern)) else NAMED_SPLIT.fullmatch(pattern)
-        return f"{named[1]}={beside(named[2])}" if named else beside(pattern)
+        return f"{named[1]}={pattern_beside(named[2])}" if named else pattern_beside(pattern)
 
     name, src, dst = (settings.pop(key, None) for key in ("name", "src", "dst"))
     src = (

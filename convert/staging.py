@@ -67,5 +67,5 @@ def _claim(destination: Destination, store: Store) -> None:
             commit.expect_only_ours(destination)
         except DatasetError:
             if not destination.read(JOB) and not commit.read_manifest(destination):  # unless another rank just began
-                raise
+                raise DatasetError(f"{destination.root}: holds other files. Name a new or empty folder.") from None
         destination.write(JOB, claim)

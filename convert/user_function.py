@@ -1,13 +1,17 @@
 """Loading the function that `--map` names, and telling when its code has changed."""
 
+import ast
 import importlib
 import importlib.util
 import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -66,4 +70,36 @@ def _own_files(top: ModuleType) -> set[Path]:
         if own and os.path.isfile(name) and Path(name) not in files:
             files.add(Path(name))
             waiting += filter(None, map(inspect.getmodule, list(vars(module).values())))
+            waiting += _imported(module)
     return files
+
+
+def _imported(module: ModuleType) -> Iterator[ModuleType]:
+    """What its import statements name. A constant does not say where it came from, and a function may not have run."""
+    try:
+        nodes = ast.walk(ast.parse(Path(str(module.__file__)).read_bytes()))
+    except (SyntaxError, ValueError):  # compiled
+        return
+    for node in nodes:
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
+        if isinstance(node, ast.ImportFrom):
+            above = "." * node.level + (node.module or "")
+            names = [above, *(f"{above}{'.' * bool(node.module)}{name}" for name in names)]
+        for name in names:
+            with suppress(ImportError, KeyError, ValueError):
+                yield from _found(importlib.util.resolve_name(name, module.__package__))
+
+
+def _found(name: str) -> Iterator[ModuleType]:
+    """The module and the packages above it, without running any that is not loaded."""
+    folders = None
+    for full in accumulate(name.split("."), "{}.{}".format):
+        module = sys.modules.get(full)
+        if module is None:
+            if (spec := PathFinder.find_spec(full, folders)) is None:
+                return
+            module = ModuleType(full)
+            module.__file__, module.__package__ = spec.origin, spec.parent
+            module.__path__ = spec.submodule_search_locations or []
+        yield module
+        folders = list(vars(module).get("__path__", ()))

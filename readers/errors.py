@@ -14,7 +14,8 @@ class DamagedError(DatasetError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return f"{self.where}: {self.cause}. Run `dsferry verify` to list the damage, then restore or convert again."
+        remedy = "Run `dsferry verify` to list the damage, then restore the files or convert again with --overwrite."
+        return f"{self.where}: {self.cause}. {remedy}"
 
 
 class StorageError(DatasetError):

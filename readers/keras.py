@@ -1,10 +1,11 @@
 """A dataset as a `keras.utils.PyDataset`, for any Keras back end. Needs the `tensorflow` extra, or Keras 3."""
 
+import operator
 from typing import Any
 
 from readers import extras
 from readers.dataset import Dataset
-from readers.loading.tuples import KerasLoader
+from readers.loading.keras_batches import KerasLoader
 
 try:
     import keras
@@ -46,6 +47,10 @@ class KerasDataset(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> Any:
         return self._loader._batch_at(self._epoch, range(len(self))[index])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Before `fit(initial_epoch=epoch)`, to get the orders that an uninterrupted `fit` would have had."""
+        self._epoch = operator.index(epoch)
 
     def on_epoch_end(self) -> None:
         """Move to a new order. Keras also calls this once before it trains, so its epoch numbers are not ours."""

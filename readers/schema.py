@@ -79,16 +79,23 @@ class Field:
 def picture_fields(fields: Iterable[Field]) -> list[Field]:
     """The fields that cropping and resizing apply to, so that they stay aligned.
 
-    They are the images, or else the first array shaped like one; other arrays of the same height and width; and masks.
+    They are the images, or else the array most like one; other arrays of the same height and width; and masks.
     """
     fields = list(fields)
     masks = [field for field in fields if field.kind == "mask"]
     arrays = [field for field in fields if field.kind == "array" and len(field.shape) > 1]
     main = [field for field in fields if field.kind == "image"]
     # Beside a mask, even an array that is not shaped like a picture must not be left behind in silence.
-    main = main or [field for field in arrays if is_picture_shape(field.shape)][:1] or (arrays[:1] if masks else [])
+    candidates = [field for field in arrays if masks or is_picture_shape(field.shape)]
+    main = main or sorted(candidates, key=_likeness, reverse=True)[:1]
     sizes = {field.shape[:2] for field in main + masks}
     return main + [field for field in arrays if field not in main and field.shape[:2] in sizes] + masks
+
+
+def _likeness(field: Field) -> tuple[bool, float, bool]:
+    """By its name, and then by its short side, which tells a scan from a table of boxes."""
+    named = field.name.lower() in ("image", "images", "img", "imgs")
+    return named, min(size or math.inf for size in field.shape[:2]), is_picture_shape(field.shape)
 
 
 def is_picture_shape(shape: Shape) -> bool:

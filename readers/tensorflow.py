@@ -8,7 +8,10 @@ import numpy as np
 from readers import extras
 from readers.dataset import Dataset
 from readers.errors import DatasetError
-from readers.loading.tuples import KerasLoader
+from readers.loading.keras_batches import KerasLoader
+from readers.schema import picture_fields
+from readers.transforms import Resize
+from readers.transforms.steps import Step
 
 try:
     import tensorflow as tf
@@ -27,7 +30,9 @@ def tf_dataset(dataset: Dataset, batch_size: int, *, state: Mapping[str, Any] | 
     loader = KerasLoader(dataset, batch_size, **options)
     if state is not None:
         loader.load_state_dict(state)
-    steps, partial, finished = len(loader), state is not None and state["position"] > 0, False
+        if state["position"] and not len(loader):  # saved on the epoch's last step
+            loader.set_epoch(loader.epoch + 1)
+    steps, partial, finished = len(loader), loader.state_dict()["position"] > 0 if state else False, False
 
     def batches() -> Iterator[Any]:
         nonlocal finished
@@ -57,20 +62,35 @@ def _signature(dataset: Dataset, batch_size: int, options: dict[str, Any]) -> An
         "world_size": 1,
     }
     trial = KerasLoader(dataset, min(batch_size, 2), **plain)
-    samples = [trial._batch_at(0, step) for step in np.unique(np.linspace(0, len(trial) - 1, 8).astype(int)).tolist()]
+    tried = np.unique(np.linspace(0, len(trial) - 1, 8).astype(int)).tolist()
+    samples = [trial._batch_at(0, step) for step in tried]
     leading = batch_size if options.get("drop_last") else None
 
     def spec(name: str, *arrays: Any) -> Any:
         shape = [
             sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(a.shape[1:] for a in arrays), strict=True)
         ]
-        if not options.get("transform"):
-            for axis, size in enumerate(dataset.schema[name].shape):
-                shape[axis] = size
+        stored = dataset.schema[name].shape
+        if None in stored and not _is_made_one_size(trial, name, tried, arrays):
+            # A short side that is scaled may be either.
+            scaled = (0, 1) if any(isinstance(step, Resize) for step in trial._steps) else ()
+            shape = [None if stored[at : at + 1] == (None,) or at in scaled else size for at, size in enumerate(shape)]
         return tf.TensorSpec(
             [leading, *shape], tf.string if arrays[0].dtype == object else tf.as_dtype(arrays[0].dtype)
         )
 
-    names = list(trial._schema)
+    names = trial.names
     layout = tuple(names) if len(names) < 3 else ({name: name for name in names[:-1]}, names[-1])
     return tf.nest.map_structure(spec, layout, *samples)
+
+
+def _is_made_one_size(trial: KerasLoader, name: str, tried: list[int], arrays: tuple[Any, ...]) -> bool:
+    """Whether the transform settles a size that varies. A few samples being alike does not show that."""
+    ours = [step for step in trial._steps if isinstance(step, Step)]
+    pictures = [field.name for field in picture_fields(trial._schema.values())]
+    if any(isinstance(getattr(step, "size", None), tuple) and name in (step.fields or pictures) for step in ours):
+        return True
+    if len(ours) == len(trial._steps):
+        return False
+    before = [trial.dataset.read([step * trial.batch_size], [name])[name][0].shape for step in tried]
+    return any(array.shape[1 : 1 + len(shape)] != shape for array, shape in zip(arrays, before, strict=True))

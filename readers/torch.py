@@ -181,7 +181,8 @@ class TorchLoader(Loader):
         channels_last: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(dataset, batch_size, fields=tuple_fields(dataset, fields), **options)
+        self._names = tuple_fields(dataset, fields)
+        super().__init__(dataset, batch_size, fields=self._names, **options)
         self._device = None if device is None else torch.device(device)
         self._contiguous = not channels_last
         self._pin = self._device is not None and self._device.type == "cuda"
@@ -189,8 +190,8 @@ class TorchLoader(Loader):
             self._device = torch.device("cuda", torch.cuda.current_device())
 
     def _finish(self, batch: Batch) -> Any:
-        pairs = zip(chosen_columns(batch, list(self._schema)), self._schema.values(), strict=True)
-        columns = tuple(_tensors(values, field, self._contiguous) for values, field in pairs)
+        pairs = zip(chosen_columns(batch, self._names), self._names, strict=True)
+        columns = tuple(_tensors(values, self._schema[name], self._contiguous) for values, name in pairs)
         if not self._pin:
             return columns
         # A new thread's current GPU is the first one, where pinning would start a context for every rank.

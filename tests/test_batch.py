@@ -58,3 +58,9 @@ def test_goes_on_past_a_failure_and_skips_what_is_current(src):
 def test_everything_is_validated_before_anything_starts(src, addition, words):
     result = dsferry("batch", write(src, {"jobs.toml": JOBS + addition, "photos/1.png": None}) / "jobs.toml")
     assert result.code == 2 and words in result.err and not (src / "out").exists()
+
+
+def test_the_folder_of_the_file_is_not_a_pattern(tmp_path):
+    folder = write(tmp_path / "jobs [1]", {"jobs.toml": '[[job]]\nsrc = "raw/*.png"\ndst = "out"\n'})
+    write(folder, ["raw/1.png", "raw/2.png"])
+    assert dsferry("batch", folder / "jobs.toml").code == 0 and len(readers.open(folder / "out")) == 2

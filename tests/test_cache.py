@@ -111,7 +111,7 @@ def test_stage(share, dst, tmp_path):
     assert labels(readers.open(share, cache=dst)) == list(range(40)) and snapshot(dst) == before
     converted(numbered(2), tmp_path / "other")
     assert "another dataset" in dsferry("stage", tmp_path / "other", dst).err
-    assert "did not write" in dsferry("stage", share, write(tmp_path / "home", {"a.txt": "x"})).err
+    assert "holds other files" in dsferry("stage", share, write(tmp_path / "home", {"a.txt": "x"})).err
 
 
 def test_a_staged_copy_that_is_replaced_raises(share, dst):
@@ -120,3 +120,12 @@ def test_a_staged_copy_that_is_replaced_raises(share, dst):
     converted(numbered(40, 16)[::-1], dst, shard_size=8000, overwrite=True)
     with pytest.raises(readers.DatasetError, match="replaced"):
         data.read([0], ["label"])
+
+
+def test_a_cache_that_cannot_be_used_is_not_damage(share, dst, tmp_path):
+    write(tmp_path, {"file": "text"})
+    with pytest.raises(readers.StorageError, match="can be written to"):
+        readers.open(share, cache=tmp_path / "file")[0]
+    converted(numbered(2), dst)
+    with pytest.raises(readers.DatasetError, match="holds another dataset"):
+        readers.open(share, cache=dst)

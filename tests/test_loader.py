@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 import subprocess
@@ -219,3 +220,20 @@ def test_stats_and_their_export(tmp_path):
 def test_bad_options(data, options):
     with pytest.raises(ValueError):
         Loader(data, **({"batch_size": 2} | options))
+
+
+def test_a_pass_that_is_left_after_its_last_batch_is_over(data):
+    loader, epochs = Loader(data, 5), []
+    while loader.epoch < 2:
+        epochs.append({loader.epoch for _ in itertools.islice(loader, len(loader))})
+    assert epochs == [{0}, {1}]
+    next(iter(loader))
+    assert loader.epoch == 2
+    loader.load_state_dict(loader.state_dict())
+    assert labels(loader) == list(range(5, COUNT))
+
+
+def test_numpy_integers_go_into_and_come_out_of_a_state(data):
+    loader = Loader(data, 5, shuffle=True, shuffle_block=np.int64(4))
+    loader.load_state_dict(loader.state_dict() | {"epoch": np.int64(3), "position": np.int32(5)})
+    assert json.loads(json.dumps(loader.state_dict()))["epoch"] == 3 and len(labels(loader)) == COUNT - 5

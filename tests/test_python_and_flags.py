@@ -199,3 +199,31 @@ def test_map_code_that_exits_is_a_failure(tmp_path, dst, code):
     write(tmp_path, {"script.py": code})
     result = dsferry("convert", SAMPLES / "images", dst, "--map", f"{tmp_path}/script.py:f")
     assert result.code == 2 and "--map" in result.err and "SystemExit" in result.err
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from settings.values import X\ndef f(sample): return {'x': X}",
+        "def f(sample):\n    from settings import values\n    return {'x': values.X}",
+    ],
+)
+def test_a_change_to_a_constant_that_map_imports_is_noticed(tmp_path, dst, code):
+    command = [*DSFERRY, "convert", SAMPLES / "mri.h5", dst, "--map", "steps:f"]
+    write(tmp_path, {"steps.py": code, "settings/__init__.py": "", "settings/values.py": "from .inner import X"})
+    codes = []
+    for text in ("X = 1", "X = 1", "X = 22"):
+        write(tmp_path, {"settings/inner.py": text})
+        codes.append(subprocess.run(command, cwd=tmp_path, capture_output=True).returncode)
+    assert codes == [0, 0, 2]
+
+
+def test_group_by_may_name_a_field_that_is_not_kept():
+    data = load(
+        [{"x": n, "patient": n // 5} for n in range(20)], split={"val": 0.25}, group_by="patient", field=["x=x"]
+    )
+    assert list(data["val"]) == ["x"] and len(data["val"]["x"]) == 5 and len({x // 5 for x in data["val"]["x"]}) == 1
+
+
+def test_channels_first_does_not_scramble_images_whose_channels_are_last():
+    assert "--channels-first needs" in refusal(SAMPLES / "cifar-10-batches-py", channels_first=True)

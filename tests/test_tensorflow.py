@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import readers
-from readers.transforms import CenterCrop, Normalize
+from readers.transforms import CenterCrop, Normalize, Resize
 from tests.support import ROOT, SAMPLES, assert_same, converted, need, numbered, pixels, python
 
 tf = need("tensorflow")
@@ -111,3 +111,47 @@ def test_the_keras_example_learns(dst, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["train_keras.py", str(dst)])
     runpy.run_path(str(ROOT / "examples/train_keras.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.8
+
+
+def test_a_state_from_the_last_step_starts_the_next_epoch(dst):
+    converted(numbered(10), dst)
+    loader = readers.Loader(readers.open(dst), 4, shuffle=True)
+    dataset = tf_dataset(readers.open(dst), 4, shuffle=True, state=loader.state_dict() | {"epoch": 2, "position": 10})
+    loader.set_epoch(3)
+    for _ in range(2):
+        assert labels(dataset) == [n for batch in loader for n in batch["label"]]
+
+
+@pytest.mark.parametrize(
+    ("transform", "shape"),
+    [
+        (Normalize(0, 1), (None, 8, 3)),
+        (lambda batch: batch, (None, 8, 3)),
+        (Resize(4), (None, None, 3)),
+        (CenterCrop(4), (4, 4, 3)),
+        (lambda batch: batch | {"image": [image[:5] for image in batch["image"]]}, (5, 8, 3)),
+    ],
+)
+def test_one_odd_size_among_many(dst, transform, shape):
+    converted([{"image": pixels(n, 8 + 4 * (n == 50), 8), "label": n} for n in range(100)], dst)
+    dataset = tf_dataset(readers.open(dst), 1, transform=transform)
+    assert dataset.element_spec[0].shape[1:] == shape and labels(dataset) == list(range(100))
+
+
+def test_keras_resumes_at_an_epoch_and_may_take_a_field_twice(dst):
+    converted([{"x": np.float32([n])} for n in range(12)], dst)
+
+    def orders(first):
+        seen = []
+        batches = KerasDataset(
+            readers.open(dst), 12, shuffle=True, fields=["x", "x"], transform=lambda b: seen.append(b["x"].copy()) or b
+        )
+        batches.set_epoch(first)
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(loss="mse")
+        model.fit(batches, initial_epoch=first, epochs=3, verbose=0)
+        return seen
+
+    whole = orders(0)
+    assert_same(orders(2)[-1], whole[-1])
+    assert not np.array_equal(whole[-1], whole[-2])

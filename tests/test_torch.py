@@ -147,3 +147,9 @@ def test_the_pytorch_example_learns(dst):
         [sys.executable, ROOT / "examples/train_pytorch.py", dst], capture_output=True, text=True, check=True
     )
     assert float(done.stdout.split()[-1]) > 0.5
+
+
+def test_a_field_may_be_yielded_twice(dst):
+    converted(numbered(3), dst)
+    inputs, targets = next(iter(TorchLoader(readers.open(dst), 3, fields=["image", "image"])))
+    assert inputs.shape == (3, 3, 8, 8) and torch.equal(inputs, targets)

@@ -8,7 +8,7 @@ from PIL import Image, ImageFilter
 
 import readers
 from readers.transforms import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
-from tests.support import assert_same, converted, encode, pixels, write
+from tests.support import assert_same, converted, encode, load, pixels, write
 
 
 @pytest.fixture
@@ -175,3 +175,31 @@ def test_steps_take_any_size_dtype_and_memory_layout(run, shape, dtype):
     padded = np.pad(stack, ((0, 0), (1, 1), (2, 2), (0, 0))[: len(shape)])
     np.testing.assert_array_equal(after(CenterCrop(padded.shape[1:3])), padded)
     np.testing.assert_allclose(after(Normalize(mean, 2)), (stack / (255 if dtype == "u1" else 1) - mean) / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["image", "scan"])
+def test_boxes_do_not_stand_in_for_the_picture(run, name):
+    scan = np.float32(pixels(0, 16, 16, ()))
+    samples = [{"boxes": np.ones((5, 4)), name: scan, "target": scan / 7}]
+    batch = run(samples, CenterCrop(8), Normalize(1, 2))
+    assert_same([batch[n][0] for n in ("boxes", "target")], [np.ones((5, 4)), scan[4:12, 4:12] / 7])
+    np.testing.assert_allclose(batch[name][0], (scan[4:12, 4:12] - 1) / 2)
+    stored = load(samples, resize=8)["train"]
+    assert (stored["boxes"][0].shape, stored[name][0].shape) == ((5, 4), (8, 8))
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}])
+def test_a_crop_does_not_hide_damage_in_a_jpeg(run, src, monkeypatch, options):
+    data = encode(pixels(0, 200, 200), "JPEG", **options)
+    with monkeypatch.context() as patch:
+        patch.setattr("readers.images.decode_value", None)  # a sound file never needs Pillow
+        whole = run(write(src, {"1.jpg": data}), CenterCrop(20))["image"][0]
+    assert_same(whole, np.asarray(Image.open(io.BytesIO(data)))[90:110, 90:110])
+    at = len(data) // 4
+    with pytest.raises(readers.DatasetError, match=r"sample 0 .* cannot be decoded"):
+        run(write(src, {"1.jpg": data[:at] + b"\xff\xc0\x00\x02" + data[at + 4 :]}), CenterCrop(20))
+
+
+def test_a_step_cannot_follow_a_change_in_the_number_of_samples(run):
+    with pytest.raises(readers.DatasetError, match="number of samples"):
+        run([{"image": pixels(0)}], lambda batch: {"image": batch["image"].repeat(2, 0)}, RandomFlip(1))

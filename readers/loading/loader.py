@@ -97,18 +97,16 @@ class Loader:
         self.stats = LoaderStats()
         self._schema = {field.name: field for field in dataset._choose(fields)}
         self._steps = as_steps(transform)
-        self._shuffle, self._seed, self._block, self._drop_last = (
-            bool(shuffle),
-            operator.index(seed),
-            shuffle_block,
-            drop_last,
-        )
+        self._shuffle, self._seed, self._drop_last = bool(shuffle), operator.index(seed), drop_last
+        self._block = None if shuffle_block is None else operator.index(shuffle_block)
         self._has_files = any(field.encoding for field in self._schema.values())
         self.threads = self._default_threads() if threads is None else threads
         self._prefetch, self._warn_after, self._timeout = prefetch, warn_after, timeout
         self._epoch = self._position = self._start = 0
         # The pass that last began. While it is set, the next pass belongs to the next epoch.
         self._pass: object | None = None
+        # Whether that pass was left after its last batch, as `islice` and `zip` leave it.
+        self._left_at_end = False
         len(self)
 
     def _default_threads(self) -> int:
@@ -131,7 +129,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch in progress, or else the one that the next pass will run."""
-        return self._epoch
+        return self._epoch + bool(self._pass and self._left_at_end)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. A position loaded for that same epoch is kept."""
@@ -154,23 +152,25 @@ class Loader:
                     f"the state was saved with {name}={state.get(name)!r}, but this loader has {value!r}. "
                     "Resume with the same data and order, or begin an epoch with set_epoch."
                 )
-        epoch, position = state.get("epoch"), state.get("position")
-        if type(epoch) is not int or type(position) is not int or not 0 <= position <= len(self.dataset):
+        epoch, position = state.get("epoch", ""), state.get("position", "")
+        whole = isinstance(epoch, int | np.integer) and isinstance(position, int | np.integer)
+        if not whole or not 0 <= position <= len(self.dataset):
             raise DatasetError(f"the state's epoch ({epoch!r}) or position ({position!r}) is not valid.")
-        len(self._schedule(position))
-        self._epoch, self._position, self._pass = epoch, position, None
+        len(self._schedule(int(position)))
+        self._epoch, self._position, self._pass = int(epoch), int(position), None
 
     def __iter__(self) -> Iterator[Any]:
         if self._pass:
             self._epoch, self._position = self._epoch + 1, 0
         this_pass = self._pass = object()
+        self._left_at_end = False
         epoch, self._start = self._epoch, self._position
         schedule, order, stats = self._schedule(self._start), self._order(epoch), self.stats
         steps = schedule.batches(order, self.rank, range(len(schedule)))
         # The first reads are of one batch each, so that training starts before many shards have to be opened.
         sizes = chain(repeat(1, self.threads + 1), repeat(self._group_size()))
         groups = (_Group(group, epoch) for group in iter(lambda: list(islice(steps, next(sizes))), []))
-        stop = threading.Event()
+        stop, remaining = threading.Event(), len(schedule)
         self._fetch_ahead(schedule, order, stop)
         try:
             with closing(in_threads(self._prepare, groups, self.threads, self._prefetch, self._waiting)) as prepared:
@@ -184,13 +184,15 @@ class Loader:
                         delivered = self._deliver(batch)
                         stats.samples += len(indices)
                         stats.batches += 1
+                        remaining -= 1
                         if self._pass is this_pass:
                             self._position = reached
                         yield delivered
                     asked = time.perf_counter()
         finally:
             stop.set()
-            self._start = 0 if self._pass is this_pass else self._start
+            if self._pass is this_pass:
+                self._start, self._left_at_end = 0, not remaining
         if self._pass is this_pass:
             self._epoch, self._position, self._pass = epoch + 1, 0, None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from readers import manifest
 from readers.digests import file_digest
-from readers.errors import StorageError, storage_error
+from readers.errors import DatasetError, StorageError
 from readers.manifest import FileEntry
 from readers.storage.store import Store, expect_digest, read_blocks, replaced
 from readers.text import format_size
@@ -40,7 +40,10 @@ class Cache:
 
     def __init__(self, store: Store, folder: str, limit: int | None = None, *, direct: bool = False) -> None:
         self._store, self._top, self.limit = store, Path(folder), limit
-        self._staged = _checksum_in(self._top) == store.manifest.checksum
+        present = _checksum_in(self._top)
+        self._staged = present == store.manifest.checksum
+        if present and not self._staged and not direct:
+            raise DatasetError(f"{folder}: holds another dataset, so it cannot be a cache. Name another folder.")
         self.folder = self._top if direct or self._staged else self._top / f"dsferry-{store.manifest.checksum}"
         self._work = self.folder / manifest.WORK_FOLDER
         self._no_room: set[str] = set()
@@ -59,7 +62,9 @@ class Cache:
                         self._no_room.add(entry.path)
                         return None
         except OSError as error:
-            raise storage_error(str(error.filename or path), error) from None
+            # Never a MissingError, which would be taken for a missing file of the dataset.
+            cause = f"{error.filename or path}: {error.strerror or error}"
+            raise StorageError(f"{cause}. Local copies need a folder that can be written to.") from None
         return str(path)
 
     def expect_unchanged(self) -> None:

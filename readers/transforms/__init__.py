@@ -1,7 +1,7 @@
 """Transforms of whole batches, for `Loader(transform=[...])`.
 
 Cropping, resizing and flipping apply to every image and mask of a sample alike; where there is no image field, to the
-first array shaped like a picture. What is random depends on the seed, the epoch and the sample alone. Any function from
+array most like a picture. What is random depends on the seed, the epoch and the sample alone. Any function from
 a batch dict to a batch dict can be a step too.
 """
 

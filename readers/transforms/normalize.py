@@ -17,7 +17,7 @@ _ROW_VALUES = 8192
 
 
 class Normalize(Step):
-    """`(x - mean) / std` for each channel, as float32. Masks are left alone.
+    """`(x - mean) / std` for each channel, as float32, of the images or else the array that stands in for one.
 
     As with torchvision's ToTensor and Normalize, uint8 pixels are first scaled to [0, 1], and other dtypes are not.
     """
@@ -34,7 +34,7 @@ class Normalize(Step):
         names = self.targets(batch, context.schema)
         if not self.fields:
             images = [name for name in names if context.schema[name].kind == "image"]
-            names = images or [name for name in names if not context.is_mask(name)]
+            names = images or [name for name in names if not context.is_mask(name)][:1]
         if not names:
             raise DatasetError(f"Normalize finds only masks among {list(batch)}. Name a field with fields=.")
         for name in names:

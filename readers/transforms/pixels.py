@@ -13,6 +13,9 @@ from readers.schema import Array, Field
 
 # Chroma is smoothed across rows, so decoding goes on a little below the last row that is wanted.
 _MARGIN = 4
+_LEFT_OVER = "extraneous bytes before marker 0xd"
+# Put at the end of the last row, to show that the decoder got there before it complained.
+_UNWRITTEN = b"\x01\xfe\x03\xfc"
 _local = threading.local()
 
 
@@ -42,11 +45,16 @@ class Jpeg:
             # Told that the picture is shorter, the decoder stops early. It then warns of the bytes left over.
             view, at = memoryview(data), frame.height_at
             data = b"".join([view[:at], (rows + _MARGIN).to_bytes(2), view[at + 2 :]])
+        pixels = np.empty((rows + _MARGIN if shortened else frame.height, *self.shape[1:]), np.uint8)
+        end = pixels.reshape(-1).data[-len(_UNWRITTEN) :]
+        end[:] = _UNWRITTEN[: len(end)]
         try:
-            pixels = simplejpeg.decode_jpeg(data, "RGB" if self.field.mode == "RGB" else "GRAY", strict=not shortened)
-        except ValueError:
-            return images.decode_value(self.data, self.field, self.where)
-        return pixels if self.field.mode == "RGB" else pixels[..., 0]
+            simplejpeg.decode_jpeg(data, "RGB" if self.field.mode == "RGB" else "GRAY", buffer=pixels)
+        except ValueError as error:
+            # Any other complaint means damage, which Pillow then judges as it does for a whole picture.
+            if not (shortened and _LEFT_OVER in str(error) and end != _UNWRITTEN):
+                return images.decode_value(self.data, self.field, self.where)
+        return pixels
 
 
 def open_lazily(data: bytes, field: Field, where: str) -> Jpeg | Array:

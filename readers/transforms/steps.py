@@ -76,6 +76,8 @@ def run_steps(
     fresh = True
     for number, step in enumerate(steps):
         if isinstance(step, Step):
+            if not fresh and any(len(batch[name]) != len(indices) for name in step.targets(batch, schema)):
+                raise DatasetError(f"a function changed the number of samples, so {step!r} must come before it.")
             step.apply(batch, Context(schema, key_of(key, number), indices, fresh))
             continue
         result: Any = step(batch)
