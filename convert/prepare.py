@@ -263,6 +263,8 @@ class _Batch:
                 continue
             try:
                 item, value = samples.describe(name, value, was)
+                if isinstance(value, Bad):
+                    raise ImageError(value.reason.removeprefix("bad image: "))
                 if item.encoding:
                     header = read_header(value, self._options.exif)
                     mode = pictures.mode_covering(item, self._options, None, header)
@@ -272,7 +274,10 @@ class _Batch:
             # Class names hold only while the ids are left as they were.
             unchanged = was and was.kind == item.kind == "label" and value == given[name]
             mapped[name] = (was if was and unchanged else item), value
-        return mapped
+        found = [item for item, _ in mapped.values()]
+        return {
+            n: (item if n in sample else samples.as_boxes(item, found), value) for n, (item, value) in mapped.items()
+        }
 
 
 def _as_read(item: Field, value: Any) -> Any:

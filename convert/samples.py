@@ -1,5 +1,7 @@
 """Samples that come from users' own code: a Python dataset, or a `--map` function."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from convert.fields import MismatchError, dtype_name
 from convert.image_headers import image_type, natural_mode
 from convert.sources import naming
-from convert.sources.model import image_files, label
+from convert.sources.model import Bad, image_files, label
 from readers import images
 from readers.schema import PICTURE_KINDS, Field, is_picture_shape
 
@@ -24,9 +26,7 @@ def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, An
         is_image = known in PICTURE_KINDS or (known is None and (naming.is_image(name) or image_type(data)))
         return (image_files(name, _picture_kind(name, known)) if is_image else Field(name, "bytes")), data
     if hasattr(value, "getbands"):
-        kind = _picture_kind(name, known)
-        pixels = images.to_mode(value, "RGBA" if value.mode == "RGBA" else natural_mode(value.mode, kind))
-        return Field(name, kind, pixels.dtype.name, pixels.shape), pixels
+        return _describe_pil(name, _picture_kind(name, known), value)
     array = _as_array(value)
     dtype, integral = dtype_name(array.dtype), array.dtype.kind in "iu"
     if integral and not array.ndim and (known == "label" or (known is None and naming.is_label(name))):
@@ -37,6 +37,26 @@ def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, An
         return Field(name, "mask", dtype, array.shape), array
     pictorial = known == "image" or (known is None and dtype == "uint8" and (array.ndim == 3 or naming.is_image(name)))
     return Field(name, "image" if pictorial and is_picture_shape(array.shape) else "array", dtype, array.shape), array
+
+
+def _describe_pil(name: str, kind: str, image: Any) -> tuple[Field, Any]:
+    mode = "RGBA" if image.mode == "RGBA" else natural_mode(image.mode, kind)
+    dtype, channels = images.MODES[mode]
+    try:
+        pixels = images.to_mode(image, mode)
+    except (OSError, SyntaxError) as error:  # Pillow reads a file only now
+        if getattr(error, "errno", None):
+            raise MismatchError(f"its file cannot be read ({error})") from None
+        return Field(name, kind, dtype, (image.height, image.width, *channels)), Bad(f"bad image: {error}")
+    return Field(name, kind, dtype, pixels.shape), pixels
+
+
+def as_boxes(field: Field, others: Iterable[Field]) -> Field:
+    """A narrow table of integers called `annotations` or `labels` is no mask, unless it fits a picture."""
+    narrow = field.kind == "mask" and not field.encoding and len(field.shape) == 2 and (field.shape[1] or 0) <= 6
+    sizes = [other.shape for other in others if other.kind != "mask" and (other.encoding or len(other.shape) > 1)]
+    fits = not sizes or any(field.shape in (shape[:2], shape[1:]) for shape in sizes)
+    return replace(field, kind="array") if narrow and not fits else field
 
 
 def _picture_kind(name: str, known: str | None) -> str:

@@ -501,3 +501,35 @@ def test_an_array_that_is_left_out_of_the_samples_gets_a_warning(src):
     files = {f"{kind}/{kind}_{n}.npy": np.ones((4, 20)) for kind in ("cat", "dog") for n in range(30)}
     data = load(save(src, files | {"dog/rex.npy": np.ones((4, 21), "f4"), "mean.npy": np.ones((4, 20))}))
     assert len(data["train"]["key"]) == 60 and "'dog/rex'" in data.warnings and "mean" not in data.warnings
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["images/cam0", "images/cam1", "action"],
+        ["B02", "B03", "B04", "label"],
+        ["cam1/frames", "cam2/frames", "label"],
+        ["x_1", "x_2", "y"],
+        ["view1/img1", "view2/img2"],
+    ],
+)
+def test_numbered_arrays_may_be_fields(src, names):
+    arrays = {name: X + n if n < 2 or name == "B04" else Y for n, name in enumerate(names)}
+    data = load(h5(src / "x.h5", arrays))["train"]
+    assert_same([np.array(data[name]) for name in names], list(arrays.values()))
+
+
+def test_many_columns_of_floats_are_fields(src):
+    arrays = {
+        name: np.ones((12, 2 + n % 3), "f4")
+        for n, name in enumerate(["pos", "vel", "acc", "rot", "spin", "grip", "force", "goal", "act"])
+    }
+    data = load(h5(src / "x.h5", arrays))["train"]
+    assert {name: len(values) for name, values in data.items()} == dict.fromkeys(arrays, 12)
+
+
+def test_a_file_is_not_read_again_through_a_link(src):
+    h5(src / "part.h5", {"images": X})
+    with h5py.File(src / "all.h5", "w") as file:
+        file["images"] = h5py.ExternalLink("part.h5", "images")
+    assert "read twice" in refusal(src) and len(load(src / "all.h5")["train"]["images"]) == len(X)

@@ -174,3 +174,9 @@ def test_sample_data_is_in_the_true_layout(dst):
     assert readers.open(dst, "test").read(range(100))["label"].tolist() == original[b"labels"]
     assert convert.verify(dst, source=SAMPLES / "cifar-10-batches-py").ok
     assert sum(map(len, snapshot(SAMPLES).values())) < 3e6
+
+
+def test_a_batch_of_no_known_split_is_not_merged_into_train(src):
+    batch = (SAMPLES / "cifar-10-batches-py/test_batch").read_bytes()
+    assert "'holdout.pkl' belongs to no split" in refusal(write(src / "a", {"train.pkl": batch, "holdout.pkl": batch}))
+    assert list(load(write(src / "b", {"trainbatch": batch, "testbatch": batch}))) == ["train", "test"]

@@ -356,3 +356,9 @@ def test_folders_that_are_named_as_a_split_share_their_classes(src):
     write(src, [f"{split}{side}/1.png" for split in ("train", "test") for side in "AB"])
     data = load({split: [src / f"{split}{side}" for side in "AB"] for split in ("train", "test")})
     assert data.datasets["test"].classes == ["A", "B"] and data["test"]["label"] == [0, 1]
+
+
+def test_classes_may_mention_a_split(src):
+    write(src, [f"{split}/{name}_test/1.png" for split in "ab" for name in ("negative", "positive")])
+    data = load({"train": src / "a", "test": src / "b"})
+    assert data.datasets["test"].classes == ["negative_test", "positive_test"] and data["test"]["label"] == [0, 1]

@@ -219,3 +219,51 @@ def test_an_index_beside_each_shard_is_not_the_data(src):
 def test_files_that_are_named_as_a_split_need_not_say_so(src):
     parts = [environment(src / name, {name.encode(): encode(pixels(0))}) for name in ("ST", "MJ_train")]
     assert "SPLIT=PATH" in refusal(src) and len(load({"train": parts})["train"]["image"]) == 2
+
+
+@pytest.mark.parametrize(
+    "names", [["{0}.0.png", "{0}.1.png", "{0}.2.png", "{0}.3.png"], ["0.png", "0.txt", "1.png", "1.txt"]]
+)
+def test_a_tar_of_class_folders_is_not_a_shard(src, names):
+    paths = [f"{s}/{kind}/{name.format(kind)}" for s in ("train", "val") for kind in ("cat", "dog") for name in names]
+    members = {path: encode(pixels(0)) if path.endswith("png") else b"a pet" for path in paths}
+    data = load(write(src, {"pets.tar": tar_bytes(members)}) / "pets.tar")
+    assert data.labels("val") == {p: p.split("/")[1] for p in paths if p.startswith("val") and p.endswith("png")}
+
+
+def test_json_in_class_folders_of_a_tar_could_be_either(src):
+    pair = {"png": encode(pixels(0)), "json": b"{}"}
+    write(
+        src, {"pets.tar": tar_bytes({f"{kind}/1.{ending}": pair[ending] for kind in ("cat", "dog") for ending in pair})}
+    )
+    assert "--from webdataset or --from images" in refusal(src)
+    assert load(src, from_="images")["train"]["label"] == [0, 1]
+    assert load(src, from_="webdataset")["train"]["json"] == ["{}", "{}"]
+
+
+def test_the_class_is_the_label_rather_than_the_id(src):
+    members = {f"{n}.{ending}": b"%d" % (n + add) for n in range(4) for ending, add in (("id", 100), ("cls", 0))}
+    data = load(write(src, {"00.tar": tar_bytes(members)}))["train"]
+    assert (data["label"], data["id"]) == ([0, 1, 2, 3], [100, 101, 102, 103])
+
+
+def test_lmdb_keys_that_begin_with_a_class_are_separate_samples(src):
+    keys = [f"{kind}-{n}" for kind in ("cat", "dog") for n in range(3)]
+    assert load(environment(src, {key.encode(): encode(pixels(0)) for key in keys}))["train"]["key"] == keys
+
+
+def test_parquet_partitions_and_lists_of_labels(src):
+    pa, pq = need("pyarrow"), need("pyarrow.parquet")
+    columns = {"tags_labels": [[1], [2, 3], [4], [5]], "label": [3, 3, 7, 7], "site": ["a b", "a b", "c/d", "c/d"]}
+    pq.write_to_dataset(pa.table(columns), src, partition_cols=["label", "site"])
+    data = load(src)["train"]
+    assert data | {"tags_labels": [value.tolist() for value in data["tags_labels"]]} == columns
+
+
+def test_a_parquet_split_whose_labels_are_all_null_has_none(src):
+    pa, pq = need("pyarrow"), need("pyarrow.parquet")
+    src.mkdir(exist_ok=True)
+    for name, labels in {"train": [4, 5], "val": [None, 5], "test": [None, None]}.items():
+        pq.write_table(pa.table({"x": [1, 2], "label": pa.array(labels, pa.int64())}), src / f"{name}.parquet")
+    data = load(src, on_error="skip")
+    assert (data["val"], data["test"]) == ({"x": [2], "label": [5]}, {"x": [1, 2]}) and "only nulls" in data.warnings

@@ -1,5 +1,6 @@
 """Python sources, and the input flags that apply to any source."""
 
+import io
 import subprocess
 from collections import Counter
 
@@ -15,6 +16,7 @@ from tests.support import (
     assert_same,
     converted,
     dsferry,
+    encode,
     load,
     need,
     numbered,
@@ -227,3 +229,32 @@ def test_group_by_may_name_a_field_that_is_not_kept():
 
 def test_channels_first_does_not_scramble_images_whose_channels_are_last():
     assert "--channels-first needs" in refusal(SAMPLES / "cifar-10-batches-py", channels_first=True)
+
+
+@pytest.mark.parametrize("mode", [None, "RGBA", "L"])
+def test_pil_images_of_mixed_modes_get_one(mode):
+    pictures = [Image.fromarray(pixels(0, channels=channels)) for channels in ((), (3,), (4,))]
+    data = load([(picture, 0) for picture in pictures], mode=mode)
+    assert_same(data["train"]["image"], [np.asarray(picture.convert(mode or "RGB")) for picture in pictures])
+    assert ("alpha" in data.warnings) == (mode is None)
+
+
+def test_a_cut_pil_image_is_a_bad_sample():
+    data = encode(pixels(0, 60, 60), "JPEG")
+
+    def source():
+        return [(Image.open(io.BytesIO(file)), n) for n, file in enumerate([data, data[:-900], data])]
+
+    assert "sample 1" in refusal(source()) and load(source(), on_error="skip")["train"]["label"] == [0, 2]
+
+
+@pytest.mark.parametrize("classes", [{"dog": 1, "cat": 0}, {1: "dog", 0: "cat"}])
+def test_classes_may_be_a_dict(classes):
+    source = type("Pets", (list,), {"classes": classes})(numbered(2))
+    assert load(source).datasets["train"].classes == ["cat", "dog"]
+
+
+def test_boxes_called_annotations_are_not_resized():
+    sample = {"image": pixels(0, 20, 20), "annotations": np.arange(8).reshape(2, 4)}
+    for data in (load([sample], resize=10), load(numbered(1), resize=10, map=lambda _: sample)):
+        assert_same(data["train"]["annotations"], [sample["annotations"]])

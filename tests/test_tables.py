@@ -275,3 +275,9 @@ def test_a_comment_is_not_a_header(src):
     table = "#Image CLASS-ID SPECIES BREED ID\n#ID: 1:37 Class ids\na_1 1 1 1\nb_1 2 1 2\nc_1 3 2 1\n"
     data = load(write(write(src, ["a_1.png", "b_1.png", "c_1.png"]), {"list.txt": table}))
     assert "label" not in data["train"] and data["train"]["column_2"] == [1, 2, 3]
+
+
+def test_class_names_without_a_header_override_the_folders(src):
+    labels = {f"{2021 + n // 3}/{n}.png": name for n, name in enumerate(["cat", "dog", "bird"] * 2)}
+    write(write(src, list(labels)), {"data.csv": "".join(f"{path},{name}\n" for path, name in labels.items())})
+    assert load(src).labels() == labels

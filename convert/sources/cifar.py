@@ -85,10 +85,16 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
         )
         classes |= contents.classes
         if contents.pixels is not None:
-            split = naming.split_in(path.rpartition("/")[2]) or naming.split_in(path) or "train"
+            split = naming.split_in(naming.stem(path)) or naming.split_in(path) or "train"
             batches.setdefault(split, []).append((path, contents))
     if not batches:
         raise DatasetError(f"{tree.name}: has class names but no batches. Name the folder that holds both.")
+    training = [path for path, _ in batches.get("train", [])]
+    loose = [p for p in training if not (naming.split_in(p) or naming.split_in(naming.stem(p)) or "batch" in p.lower())]
+    if loose and not tree.split and any(map(naming.split_in, training)):
+        raise DatasetError(
+            f"{tree.name}: {loose[0]!r} belongs to no split, but others do. Name each split as SPLIT=PATH."
+        )
     for name in naming.in_split_order(batches):
         source.splits[name] = _joined(tree, batches[name], classes)
     _warn_of_gaps(paths, classes, source)

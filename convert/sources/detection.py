@@ -84,11 +84,9 @@ def _opened(tree: Tree, options: Options) -> tuple[Tree, Census]:
         stems = {path.rpartition(".")[0] for path in packed}
         indexes = [path for path in census.files["parquet"] if path.rpartition(".")[0] in stems]
         loose = census.image_count + sum(len(rule.paths(census)) for rule in RULES) - len(indexes)
-        if (
-            not packed
-            or census.files["dataset"]
-            or (tree.archives and (options.from_ == "webdataset" or _is_webdataset(tree, census)))
-        ):
+        if not packed or census.files["dataset"]:
+            break
+        if tree.archives and (options.from_ == "webdataset" or (not options.from_ and _is_webdataset(tree, census))):
             break
         # An archive that lies beside what was unpacked from it is left alone.
         if loose > len(packed) or (loose and _bytes(tree, packed) < 10 * _loose_bytes(tree, census)):

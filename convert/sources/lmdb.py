@@ -94,7 +94,10 @@ def _read_one(blob: Blob, source: Source) -> list[Entry]:
             "dataset and pass that to convert.convert."
         )
     matches = [_NUMBERED.fullmatch(key) for key in keys]
-    if all(matches) and ("num-samples" in notes or len({match[1] for match in matches if match}) > 1):
+    families = {match[1].decode() for match in matches if match}
+    # `cat-1` and `dog-1` are two samples, where `image-1` and `label-1` are one.
+    parts = len(families) > 1 and not (all(map(could_be_class, families)) and all(map(image_type, few)))
+    if all(matches) and ("num-samples" in notes or parts):
         source.notes.append("read numbered records, as OCR datasets have them")
         return _numbered(blob, [match for match in matches if match], np.array(offsets), np.array(sizes), notes)
     if notes:

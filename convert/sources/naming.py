@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_a-zA-Z]+")
-_RUN_TOGETHER = re.compile(r"(?i)^([xy](?=(train|test|val)$)|(train|test|val)(?=([xy]|set|data|labels)$))")
+_RUN_TOGETHER = re.compile(r"(?i)^([xy](?=(train|test|val)$)|(train|test|val)(?=([xy]|set|data|labels|batch)$))")
 SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
 IMAGES = frozenset(
     {"image", "images", "img", "imgs", "jpegimages", "photo", "photos", "picture", "pictures", "jpg", "png"}

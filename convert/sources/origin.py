@@ -12,7 +12,7 @@ from convert.sources import reshaping
 from convert.sources.detection import read_tree
 from convert.sources.listing import expand, list_tree
 from convert.sources.model import Source
-from convert.sources.spool import spool_samples
+from convert.sources.python import spool_samples
 from convert.sources.tree import Tree
 from readers.digests import bytes_digest
 from readers.errors import DatasetError
@@ -82,7 +82,7 @@ class Origin:
             if _patterns(part):
                 self._trees[name] = list_tree(part, scratch)
             else:
-                self._spooled[name] = spool_samples(part, name or "train", scratch)
+                self._spooled[name] = spool_samples(part, name or "train", scratch, options.mode)
         self.name = ", ".join(tree.name for tree in self._trees.values()) or "the Python source"
 
     @cached_property

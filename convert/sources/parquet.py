@@ -1,11 +1,14 @@
 """Parquet files, with or without the metadata of Hugging Face datasets."""
 
 import json
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -16,12 +19,13 @@ from convert.sources.arrays.fields import refine
 from convert.sources.blobs import Blob
 from convert.sources.census import Census
 from convert.sources.merging import incomplete_series, merge_parts
-from convert.sources.model import Bad, Column, Converted, Entry, Source, image_files, label
+from convert.sources.model import Bad, Column, Converted, Entry, InMemory, Source, Split, image_files, label
 from convert.sources.tree import Tree
 from convert.sources.values import each
 from readers.errors import DatasetError, storage_error
 from readers.extras import require
 from readers.schema import Field, Indices, Values
+from readers.text import listed
 
 _BATCH_BYTES = 4 << 20
 _NULL = Bad("it has a null, and there are no nulls")
@@ -32,9 +36,42 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     paths = sorted(census.files["parquet"], key=naming.natural)
     picked = {pick.source for pick in options.picks}
     parts = {path: _entries(blob, picked) for path, blob in zip(paths, tree.seekable(paths), strict=True)}
-    source.splits = merge_parts(tree, {path: entries for path, entries in parts.items() if entries})
+    source.splits = merge_parts(tree, _with_partitions({path: entries for path, entries in parts.items() if entries}))
+    for name, split in source.splits.items():
+        kept = [entry for entry in split.entries() if not _is_all_null(entry[1])]
+        if kept and (empty := [field.name for field in split.fields if field not in dict(kept)]):
+            source.warnings.append(f"{name!r} has only nulls in {listed(empty)}, and so goes without")
+            source.splits[name] = Split.of(kept)
     source.warnings += incomplete_series(paths)
     return source
+
+
+def _is_all_null(column: Column) -> bool:
+    """As the label of a test split may be."""
+    bounds = [0, *range(1, len(column), 4096), len(column)]
+    return all(value is _NULL for first, end in pairwise(bounds) for value in column.read(np.arange(first, end)))
+
+
+def _with_partitions(parts: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
+    """A partitioned table keeps some columns in its folders' names alone, as in `label=3/`."""
+    found = {path: dict(part.split("=", 1) for part in path.split("/")[:-1] if "=" in part[1:]) for path in parts}
+    for name in next(iter(found.values()), {}):
+        texts = {path: unquote(own[name]) for path, own in found.items() if name in own}
+        stored = any(field.name == name for entries in parts.values() for field, _ in entries)
+        if stored or len(texts) < len(parts) or all(map(naming.split_in, texts.values())):
+            continue
+        numbers = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in texts.values())
+        field = (
+            Field(name, "text")
+            if not numbers
+            else label(name)
+            if naming.is_label(name)
+            else Field(name, "array", "int64")
+        )
+        for path, entries in parts.items():
+            count = len(entries[0][1])
+            entries.append((field, InMemory(np.full(count, int(texts[path])) if numbers else [texts[path]] * count)))
+    return parts
 
 
 @contextmanager
@@ -160,7 +197,7 @@ def _entry(name: str, kind: Any, column: Column, feature: dict[str, Any]) -> Ent
         return label(name, [str(text) for text in feature["names"]] if feature.get("names") else None), column
     if types.is_string(kind) or types.is_large_string(kind):
         return Field(name, "text"), column
-    rank = 0
+    rank, varies = 0, types.is_list(kind) or types.is_large_list(kind)
     while types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         kind, rank = kind.value_type, rank + 1
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
@@ -169,7 +206,9 @@ def _entry(name: str, kind: Any, column: Column, feature: dict[str, Any]) -> Ent
         first = next(
             (value for value in column.read(np.arange(min(len(column), 8))) if not isinstance(value, Bad)), None
         )
-        # The first row's shape is a guess, which planning widens if others differ.
+        # The first row's shape is a guess, which planning widens if others differ. One number would pass for a label.
+        if first is not None and varies and first.size == 1:
+            first = None
         return Field(name, "array", dtype, (None,) * rank if first is None else first.shape), column
     return Field(name, "text"), Converted(
         column, partial(each, str if types.is_temporal(kind) and not rank else _as_json)

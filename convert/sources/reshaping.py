@@ -30,9 +30,23 @@ def combine(sources: dict[str, Source]) -> Source:
         combined.warnings += [f"{name}: {warning}" for warning in source.warnings]
         combined.attributes |= source.attributes
         combined.linked |= source.linked
+    _unsplit_classes(combined.splits)
     combined.kind = " and ".join(dict.fromkeys(source.kind for source in sources.values()))
     combined.why = "; ".join(f"{name}: {source.why}" for name, source in sources.items())
     return combined
+
+
+def _unsplit_classes(splits: dict[str, Split]) -> None:
+    """Where each split's classes all carry its name, `trainA` and `testA` are one class."""
+    named = [(name, field.classes) for name, split in splits.items() for field in split.fields if field.classes]
+    own = all(
+        naming.split_in(text) == name and naming.without_split(text) for name, classes in named for text in classes
+    )
+    for name in list(splits) if own and len(dict(named)) > 1 else ():
+        splits[name] = Split.of(
+            (replace(field, classes=field.classes and tuple(map(naming.without_split, field.classes))), column)
+            for field, column in splits[name].entries()
+        )
 
 
 def reshape(source: Source, options: Options, scratch: str) -> Source:

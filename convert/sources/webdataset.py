@@ -63,9 +63,10 @@ def recognise(tree: Tree, census: Census) -> str | None:
     samples = _samples(tars[0][:2000]) if tars else []
     if not samples or any(_type(suffix) in _FOREIGN for _, parts in samples for suffix in parts):
         return None
-    if 2 * sum(len(parts) > 1 for _, parts in samples) > len(samples):
-        return f"{counted(len(tars), 'tar')} whose members are grouped by key"
     suffixes = {suffix for _, parts in samples for suffix in parts}
+    if 2 * sum(len(parts) > 1 for _, parts in samples) > len(samples):
+        folder = _is_packed_folder(tree, tars, len(samples), suffixes)
+        return None if folder else f"{counted(len(tars), 'tar')} whose members are grouped by key"
     if len(suffixes) == 1 and len(samples) > 1 and _type(min(suffixes)) in _TEXTS:
         return f"{counted(len(tars), 'tar')} with one member a sample"
     # Shards are numbered without a gap. Archives of one class each, as ImageNet's are, have other names.
@@ -91,6 +92,25 @@ def recognise(tree: Tree, census: Census) -> str | None:
             "Pass --from webdataset or --from images."
         )
     return None
+
+
+def _is_packed_folder(tree: Tree, tars: list[list[tuple[str, Blob]]], count: int, suffixes: set[str]) -> bool:
+    """Whether `count` samples only seem to be such: `cat.0.jpg` and `cat.1.jpg`, or captions in class folders."""
+    pictures = [suffix for suffix in suffixes if f".{_type(suffix)}" in IMAGE_SUFFIXES]
+    if sum(bool(re.search(r"\d", suffix.rpartition(".")[0])) for suffix in pictures) >= max(count, 2):
+        return True
+    others = suffixes.difference(pictures)
+    numbered = any(re.search(r"(?<!\d)0\d+\.(tar|tgz)", path) for path in tree.archives)
+    if numbered or len(tars) > 1 or not pictures or not others or not others <= {"txt", "xml", "json"}:
+        return False
+    if len({name.rpartition("/")[0] for name, _ in tars[0] if name.lower().endswith(IMAGE_SUFFIXES)}) < 2:
+        return False
+    if "json" in others:
+        raise DatasetError(
+            f"{tree.name}: could be a shard, or folders of images with a JSON file beside each. "
+            "Pass --from webdataset or --from images."
+        )
+    return True
 
 
 def read(tree: Tree, census: Census, options: Options) -> Source:
@@ -140,11 +160,12 @@ def _entries(samples: list[Sample], source: Source) -> list[Entry]:
         source.warnings.append(f"ignored {listed(rare)}, each found in one sample alone")
     samples = [sample for sample in samples if not sample[1].keys().isdisjoint(suffixes)]
     entries: dict[str, Entry] = {}
+    best = next((kind for kind in _LABELS if kind in suffixes), None)
     for suffix in suffixes:
         blobs = [parts.get(suffix) or Bad(f"it has no .{suffix} member") for _, parts in samples]
         kind, stem = _type(suffix), suffix.removesuffix(".gz").rpartition(".")[0]
         usual = (
-            "image" if f".{kind}" in IMAGE_SUFFIXES else "label" if kind in _LABELS else {"txt": "text"}.get(kind, kind)
+            "image" if f".{kind}" in IMAGE_SUFFIXES else "label" if kind == best else {"txt": "text"}.get(kind, kind)
         )
         name = next(name for name in (stem or usual, suffix, f"{suffix}_") if name not in entries)
         entries[name] = _entry(name, kind, blobs, suffix.endswith(".gz"))

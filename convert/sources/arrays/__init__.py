@@ -1,5 +1,6 @@
 """HDF5, .npz and .npy files, under one set of rules."""
 
+import os
 from collections import Counter
 from typing import Any
 
@@ -63,13 +64,20 @@ def _looks_channels_first(field: Field) -> bool:
 def _units(tree: Tree, census: Census, source: Source, kept: dict[str, Any]) -> list[Unit]:
     paths = sorted(census.files["hdf5"] + census.files["npz"], key=naming.natural)
     splits, zipped, units = file_splits(paths), set(census.files["npz"]), []
-    for path, blob in zip(paths, tree.seekable(paths), strict=True):
+    blobs = tree.seekable(paths)
+    whole = {os.path.abspath(blob.location): blob.name for blob in blobs if blob.start is None}
+    for path, blob in zip(paths, blobs, strict=True):
         if path in zipped:
             container = npy.open_npz(blob, tree.scratch)
         else:
             from convert.sources.arrays.hdf5 import open_hdf5
 
             container = open_hdf5(blob, tree.scratch)
+        if twice := [whole[own] for own in container.linked & whole.keys() if whole[own] != blob.name]:
+            raise DatasetError(
+                f"{blob.name}: links to {listed(sorted(twice))}, so their samples would be read twice. "
+                "Name this file alone, or only the others."
+            )
         source.linked |= container.linked
         source.warnings += container.warnings[: max(0, 10 - len(source.warnings))]
         name = naming.as_key(join(path.rpartition("/")[0], naming.stem(path)))

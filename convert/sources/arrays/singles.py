@@ -84,6 +84,11 @@ def _series(members: dict[str, Stored], groups: int) -> list[str]:
     if len(deep) == len(members) > 2 and len(_families(deep)) == 1 and all(leaf[-1:].isdigit() for leaf in deep):
         return deep
     many = len(deep) == len(members) > _MANY and not any(map(_is_role, members))
+    # In one file, arrays that agree in length but not in shape are the columns of a table.
+    shapes, files = {array.shape for array in members.values()}, {array.file for array in members.values()}
+    many = many and not (
+        len(files) == len({shape[:1] for shape in shapes}) == 1 < len(shapes) and not _numbers("".join(deep))
+    )
     return deep if many and len({array.dtype for array in members.values()}) == 1 else []
 
 
@@ -98,7 +103,7 @@ def _with_their_like(series: dict[str, list[str]], groups: Arrays) -> dict[str, 
         # Names such as hashes, spread over many small folders.
         names = [leaf for group, members in plain.items() if group for leaf in members]
         known = [array for group, members in plain.items() if group for array in members.values()]
-        unique = len(set(names)) == len(names) > 1 and all(map(_numbers, names))
+        unique = len(set(names)) == len({array.file for array in known}) == len(names) > 1 and all(map(_numbers, names))
         if not unique or len(groups) < 2 or len({(array.shape, array.dtype) for array in known}) > 1:
             return series
     shapes, forms = {array.shape for array in known}, {(len(array.shape), array.dtype) for array in known}

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from convert.sources import naming
-from convert.sources.arrays.roles import is_mask
+from convert.sources.arrays.roles import is_mask, is_statistic
 from convert.sources.arrays.singles import array_per_sample
 from convert.sources.arrays.stored import Container, Stored
 from convert.sources.tree import join
 
-# Among more files than this, one whose name mentions a split does so by chance.
+# More names than this make a series, in which one that mentions a split does so by chance.
 _MANY = 8
 # A unit's fields by name, each with its own sample axis.
 Parts = dict[str, tuple[Stored, int | None]]
@@ -81,7 +81,20 @@ def _samples(arrays: dict[str, Stored]) -> dict[str, dict[str, Stored]]:
     found = array_per_sample(groups) or _group_per_sample(groups)
     taken = {id(array) for members in found.values() for array in members.values()}
     rest = {path: array for path, array in arrays.items() if id(array) not in taken}
+    if _are_fields(found, rest):
+        return {"": _shortened(arrays)}
     return found | ({"": _shortened(rest)} if rest else {})
+
+
+def _are_fields(found: dict[str, dict[str, Stored]], rest: dict[str, Stored]) -> bool:
+    """Beside an array of their own length, as `cam0` and `cam1` are beside `action`, a few are fields however named."""
+    numbered = [array for members in found.values() for array in members.values()]
+    lengths = {array.shape[:1] for array in numbered}
+    if len(lengths) != 1 or lengths & {(), (1,), (len(found),)} or len({array.file for array in numbered}) > 1:
+        return False
+    beside = [path for path, array in rest.items() if array.shape[:1] in lengths and not is_statistic(path)]
+    labelled = any(naming.is_label(path) and not naming.is_class_names(path) for path in beside)
+    return bool(beside) and len(found) <= _MANY * (4 if labelled else 1)
 
 
 def _positional(arrays: dict[str, Stored]) -> dict[str, Stored]:

@@ -115,7 +115,7 @@ def assemble(matches: list[Match], layout: Layout, options: Options, source: Sou
     if named:
         foldered = all(layout.has_classes(splits[split]) for split in spans)
     else:
-        foldered = any(_is_inventory(match, layout) for match in matches)
+        foldered = not options.labels and any(_is_inventory(match, layout) for match in matches)
     _type_columns(joined, cells, spans, named, foldered, where, options, source)
     return joined
 
@@ -125,8 +125,9 @@ def _is_inventory(match: Match, layout: Layout) -> bool:
     rows = [row for row in match.rows.values() if isinstance(row, list)]
     if match.named or not match.names or not layout.has_classes(np.array(list(match.rows), np.int64)):
         return False
-    values = min((len(set(column)) for column in zip(*rows, strict=True)), default=0)
-    return values > len(layout.classes) and (values == len(rows) or not naming.is_table(match.path))
+    values = min(map(set, zip(*rows, strict=True)), key=len, default=set())
+    measured = all(map(str.isdigit, values)) and not naming.is_table(match.path)
+    return len(values) > len(layout.classes) and (len(values) == len(rows) or measured)
 
 
 def _type_columns(

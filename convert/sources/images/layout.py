@@ -75,9 +75,6 @@ def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout
         classes = dict.fromkeys(classes)
     if not options.label_regex:
         _doubt_classes(tree, classes, images, source)
-    # `trainA` and `testA`, each named as a split, are one class.
-    if tree.split and all(naming.split_in(name) == tree.split for name in classes.values() if name):
-        classes = {folder: name and (naming.without_split(name) or name) for folder, name in classes.items()}
     names = sorted({name for name in classes.values() if name})
     if unused := sorted(set(names) - {classes[folder] for folder in images if folder in classes}):
         names = names if len(unused) < len(names) else []
