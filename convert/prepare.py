@@ -17,7 +17,7 @@ from readers import limits
 from readers.digests import value_digests
 from readers.errors import DatasetError
 from readers.images import ImageError
-from readers.schema import Field, Indices, Values, picture_fields
+from readers.schema import Field, Indices, Values, picture_fields, rival_pictures
 
 # Each value of one sample with its field, by name.
 Sample = dict[str, tuple[Field, Any]]
@@ -220,6 +220,8 @@ class _Batch:
 
     def _finish(self, sample: Sample) -> tuple[tuple[Field, ...], list[Any]]:
         fields, values = [], []
+        if self._options.size and (rivals := rival_pictures(item for item, _ in sample.values())):
+            raise DatasetError(f"--resize: any of {rivals} could be the picture. Name it with --field NAME:image=NAME.")
         spatial = {item.name for item in picture_fields(item for item, _ in sample.values())}
         for name, (item, value) in sample.items():
             if name in spatial and pictures.is_rewritten(item, self._options):

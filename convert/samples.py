@@ -56,7 +56,7 @@ def as_boxes(field: Field, others: Iterable[Field]) -> Field:
     narrow = field.kind == "mask" and not field.encoding and len(field.shape) == 2 and (field.shape[1] or 0) <= 6
     sizes = [other.shape for other in others if other.kind != "mask" and (other.encoding or len(other.shape) > 1)]
     fits = not sizes or any(field.shape in (shape[:2], shape[1:]) for shape in sizes)
-    return replace(field, kind="array") if narrow and not fits else field
+    return replace(field, kind="array") if narrow and not fits and "mask" not in field.name.lower() else field
 
 
 def _picture_kind(name: str, known: str | None) -> str:

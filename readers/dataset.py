@@ -18,7 +18,7 @@ from readers.shards import SplitReader
 from readers.storage import mounts
 from readers.storage.cache import Cache
 from readers.storage.store import Store, replaced
-from readers.storage.urls import locate
+from readers.storage.urls import is_url, locate
 from readers.text import listed, parse_size
 
 _advised: set[str] = set()
@@ -70,6 +70,8 @@ def open(
         raise DatasetError("dsferry reads datasets on little-endian machines only.")
     if cache_limit is not None and cache is None:
         raise ValueError("cache_limit needs cache=")
+    if cache is not None and is_url(locate(cache)):
+        raise ValueError("cache must be a local folder, not a URL")
     limit = None if cache_limit is None else parse_size(cache_limit)
     dataset = Dataset(_Address(locate(path), split, check, in_memory, None if cache is None else locate(cache), limit))
     if cache is None and not in_memory and not dataset._reader.store.is_remote and dataset.path not in _advised:

@@ -15,6 +15,8 @@ class DamagedError(DatasetError):
 
     def __str__(self) -> str:
         remedy = "Run `dsferry verify` to list the damage, then restore the files or convert again with --overwrite."
+        if self.where.endswith("manifest.json"):
+            remedy = "Restore the file, or delete the dataset and convert again."
         return f"{self.where}: {self.cause}. {remedy}"
 
 

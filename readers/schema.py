@@ -18,6 +18,8 @@ Batch: TypeAlias = dict[str, Any]
 
 KINDS = ("image", "mask", "array", "label", "text", "bytes")
 PICTURE_KINDS = ("image", "mask")
+_IMAGE_NAMES = ("image", "images", "img", "imgs")
+_TARGET_NAMES = ("y", "target", "targets", "label", "labels", "mask", "masks", "gt")
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -76,26 +78,36 @@ class Field:
         return " ".join(filter(None, words))
 
 
-def picture_fields(fields: Iterable[Field]) -> list[Field]:
-    """The fields that cropping and resizing apply to, so that they stay aligned.
-
-    They are the images, or else the array most like one; other arrays of the same height and width; and masks.
-    """
+def main_pictures(fields: Iterable[Field]) -> list[Field]:
+    """The images, or else the arrays that are most like one. Those are rivals if they differ in size."""
     fields = list(fields)
-    masks = [field for field in fields if field.kind == "mask"]
-    arrays = [field for field in fields if field.kind == "array" and len(field.shape) > 1]
-    main = [field for field in fields if field.kind == "image"]
+    if images := [field for field in fields if field.kind == "image"]:
+        return images
+    masks = {field.shape[:2] for field in fields if field.kind == "mask"}
+
+    def likeness(field: Field) -> tuple[bool, ...]:
+        name, large = field.name.lower(), all(size is None or size >= 8 for size in field.shape[:2])
+        coloured = field.shape[2:] in ((1,), (3,), (4,))
+        return name in _IMAGE_NAMES, name not in _TARGET_NAMES, field.shape[:2] in masks, large, coloured
+
     # Beside a mask, even an array that is not shaped like a picture must not be left behind in silence.
-    candidates = [field for field in arrays if masks or is_picture_shape(field.shape)]
-    main = main or sorted(candidates, key=_likeness, reverse=True)[:1]
+    arrays = [f for f in fields if f.kind == "array" and len(f.shape) > 1 and (masks or is_picture_shape(f.shape))]
+    best = max(map(likeness, arrays), default=None)
+    return [field for field in arrays if likeness(field) == best]
+
+
+def rival_pictures(fields: Iterable[Field]) -> list[str]:
+    """The names of the arrays that could each be the picture, if only the user can say which is."""
+    main = [field for field in main_pictures(fields) if field.kind == "array"]
+    return [field.name for field in main] if len({field.shape[:2] for field in main}) > 1 else []
+
+
+def picture_fields(fields: Iterable[Field]) -> list[Field]:
+    """What cropping and resizing keep aligned: the main pictures, arrays of the same height and width, and masks."""
+    fields = list(fields)
+    main, masks = main_pictures(fields), [field for field in fields if field.kind == "mask"]
     sizes = {field.shape[:2] for field in main + masks}
-    return main + [field for field in arrays if field not in main and field.shape[:2] in sizes] + masks
-
-
-def _likeness(field: Field) -> tuple[bool, float, bool]:
-    """By its name, and then by its short side, which tells a scan from a table of boxes."""
-    named = field.name.lower() in ("image", "images", "img", "imgs")
-    return named, min(size or math.inf for size in field.shape[:2]), is_picture_shape(field.shape)
+    return main + [f for f in fields if f.kind == "array" and f not in main and f.shape[:2] in sizes] + masks
 
 
 def is_picture_shape(shape: Shape) -> bool:

@@ -126,6 +126,8 @@ def test_a_cache_that_cannot_be_used_is_not_damage(share, dst, tmp_path):
     write(tmp_path, {"file": "text"})
     with pytest.raises(readers.StorageError, match="can be written to"):
         readers.open(share, cache=tmp_path / "file")[0]
+    with pytest.raises(ValueError, match="local folder"):
+        readers.open(share, cache="s3://bucket/cache")
     converted(numbered(2), dst)
     with pytest.raises(readers.DatasetError, match="holds another dataset"):
         readers.open(share, cache=dst)

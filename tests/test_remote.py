@@ -1,6 +1,7 @@
 """S3 and HTTP on loopback. Set S3_SERVER=seaweedfs to use SeaweedFS instead of moto."""
 
 import functools
+import glob
 import http.server
 import itertools
 import json
@@ -16,6 +17,7 @@ import pytest
 
 import convert
 import readers
+from convert.sources import listing
 from readers.storage import remote
 from tests import s3_servers
 from tests.support import (
@@ -28,6 +30,7 @@ from tests.support import (
     numbered,
     opens,
     pixels,
+    refusal,
     snapshot,
     tar_bytes,
     write,
@@ -277,3 +280,49 @@ def test_any_fsspec_url():
 )
 def test_times_are_parsed_as_botocore_parses_them(text):
     assert remote._parse_time(text) == need("botocore.utils").parse_timestamp(text)
+
+
+@pytest.mark.parametrize("pattern", ["*/*.png", "p[01]/?.png", "p?/1.png", "**/2.png", "p0/**", "odd [1]/*.png"])
+def test_globs_match_what_they_match_on_a_disk(s3, bucket, src, pattern):
+    write(src, ["p0/1.png", "p0/.2.png", "p0/deep/2.png", "p1/1.png", "p1/22.png", "p2/2.png", "odd [1]/1.png"])
+    upload(s3, bucket, src)
+    expected = glob.glob(pattern.replace(" [", " [[]"), root_dir=src, recursive=True)
+    assert listing.expand([f"{bucket}/{pattern}"]) == sorted(f"{bucket}/{p}" for p in expected if not p.endswith("/"))
+
+
+def test_a_glob_never_passes_over_a_folder_that_cannot_be_listed(s3, proxy, bucket, src):
+    upload(s3, bucket, write(src, ["p0/1.png", "p1/1.png"]))
+    proxy.fault = lambda method, path: "slowdown" if "prefix=p1" in path else None
+    assert "p1: failed 6 times" in refusal(f"{bucket}/*/*.png")
+
+
+def test_a_key_with_a_doubled_slash_is_not_dropped(s3, bucket, src):
+    upload(s3, bucket, write(src, ["cat/1.png", "dog/1.png"]))
+    name = bucket.removeprefix("s3://")
+    s3.call_s3("put_object", Bucket=name, Key="cat/", Body=b"")
+    assert len(load(bucket)["train"]["key"]) == 2
+    s3.call_s3("put_object", Bucket=name, Key="cat//2.png", Body=(src / "cat/1.png").read_bytes())
+    if "cat//2.png" in [item["Key"] for item in s3.call_s3("list_objects_v2", Bucket=name)["Contents"]]:
+        assert "doubled slash" in refusal(bucket)
+    else:  # some servers tidy the key
+        assert len(load(bucket)["train"]["key"]) == 3
+
+
+def test_queries_tell_files_apart_but_are_never_recorded(website, src, dst):
+    url = f"http://{website}/bob's cat.png"
+    write(src, ["bob's cat.png"])
+    assert "differ only in their query" in refusal([f"{url}?id=1", f"{url}?id=2"])
+    converted(f"{url}?id=secret", dst)
+    assert "secret" not in (dst / "manifest.json").read_text()
+    assert not converted(f"{url}?id=other", dst, overwrite=True).up_to_date
+
+
+def test_web_servers_that_compress_or_state_no_length(website, src, monkeypatch):
+    converted(numbered(3), src / "data")
+    handler, asked = http.server.SimpleHTTPRequestHandler, set()
+    send = handler.send_header
+    monkeypatch.setattr(handler, "send_header", lambda s, *h: asked.add(s.headers["Accept-Encoding"]) or send(s, *h))
+    assert readers.open(f"http://{website}/data")[2]["label"] == 2 and asked == {"identity"}
+    monkeypatch.setattr(handler, "send_header", lambda s, key, value: key == "Content-Length" or send(s, key, value))
+    with pytest.raises(readers.StorageError, match="how long"):
+        readers.open(f"http://{website}/data")

@@ -8,7 +8,7 @@ from PIL import Image, ImageFilter
 
 import readers
 from readers.transforms import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
-from tests.support import assert_same, converted, encode, load, pixels, write
+from tests.support import assert_same, converted, encode, load, pixels, refusal, write
 
 
 @pytest.fixture
@@ -203,3 +203,14 @@ def test_a_crop_does_not_hide_damage_in_a_jpeg(run, src, monkeypatch, options):
 def test_a_step_cannot_follow_a_change_in_the_number_of_samples(run):
     with pytest.raises(readers.DatasetError, match="number of samples"):
         run([{"image": pixels(0)}], lambda batch: {"image": batch["image"].repeat(2, 0)}, RandomFlip(1))
+
+
+def test_the_picture_among_arrays_is_never_a_guess(run):
+    colour = np.float32(pixels(0, 16, 16))
+    assert run([{"emb": np.ones((77, 32)), "x": colour}], CenterCrop(8))["emb"].shape == (1, 77, 32)
+    batch = run([{"y": np.ones((32, 32)), "noisy": np.ones((9, 9)), "clean": np.ones((9, 9))}], Normalize(3, 1))
+    assert [batch[name].max() for name in ("y", "noisy", "clean")] == [1, -2, -2]
+    rivals = [{"low": np.ones((9, 9)), "high": np.ones((18, 18))}]
+    with pytest.raises(readers.DatasetError, match="could be the picture"):
+        run(rivals, CenterCrop(8))
+    assert "could be the picture" in refusal(rivals, resize=8)

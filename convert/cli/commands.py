@@ -158,13 +158,11 @@ def stage(dataset: str, folder: str) -> int:
 @click.argument("dataset")
 @click.option("--split", metavar="NAME", help="Default: the first.")
 @click.option("--batch-size", type=click.IntRange(1), default=256, show_default=True)
-@click.option(
-    "--seconds", type=click.FloatRange(1), default=20.0, show_default=True, help="About how long to measure for."
-)
+@click.option("--seconds", type=click.IntRange(1), default=20, show_default=True, help="About how long to measure for.")
 @click.option("--plot", metavar="OUT.png", help="Draw the queue depth curve.")
 @flags.as_json
 @flags.debug
-def tune(dataset: str, split: str | None, batch_size: int, seconds: float, plot: str | None, as_json: bool) -> int:
+def tune(dataset: str, split: str | None, batch_size: int, seconds: int, plot: str | None, as_json: bool) -> int:
     """Measure the dataset's storage, time real loaders on it, and print the fastest. It only reads.
 
     \b

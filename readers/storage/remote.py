@@ -48,6 +48,7 @@ def _filesystem(protocol: str, host: str, pid: int) -> Any:
     elif protocol in ("http", "https"):
         timeout = extras.require("aiohttp", "s3").ClientTimeout(sock_connect=10, sock_read=30)
         options["client_kwargs"] = {"timeout": timeout, "trust_env": True, "auto_decompress": False}
+        options["client_kwargs"]["headers"] = {"Accept-Encoding": "identity"}
     try:
         filesystem = fsspec.core.url_to_fs(f"{protocol}://{host}", **options)[0]
     except (ImportError, ValueError) as error:
@@ -111,7 +112,10 @@ def concurrently(function: Callable[[_T], _U], items: Iterable[_T], pool: str = 
 
 
 def size_of(url: str) -> int:
-    return call(url, lambda filesystem, path: filesystem.info(path)["size"])
+    size = call(url, lambda filesystem, path: filesystem.info(path)["size"])
+    if size is None:
+        raise StorageError(f"{redact(url)}: the server does not say how long it is. Download the dataset first.")
+    return size
 
 
 def read_range(url: str, start: int, end: int) -> bytes:

@@ -5,6 +5,8 @@ import re
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _USER = re.compile(r"(?<=://)[^/\s]*@")
+# A query of names and values is known even where the path before it has a space or a quote.
+_PARAMETERS = re.compile(r"(https?://[^\n?]*)\?[\w.%-]+=[^\s'\"]*")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
 
 
@@ -20,4 +22,4 @@ def locate(location: str | os.PathLike[str]) -> str:
 
 def redact(text: str) -> str:
     """`text` with the user, password and query (where signatures go) taken out of every URL in it."""
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return _QUERY.sub(r"\1", _PARAMETERS.sub(r"\1", _USER.sub("", text)))

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from readers.errors import DatasetError
-from readers.schema import Array, Batch
+from readers.schema import Array, Batch, main_pictures
 from readers.transforms.steps import Context, Step
 
 # Few enough to stay in the processor's cache, but enough that threads seldom wait for the GIL.
@@ -17,7 +17,7 @@ _ROW_VALUES = 8192
 
 
 class Normalize(Step):
-    """`(x - mean) / std` for each channel, as float32, of the images or else the array that stands in for one.
+    """`(x - mean) / std` for each channel, as float32, of the images or else the arrays that stand in for one.
 
     As with torchvision's ToTensor and Normalize, uint8 pixels are first scaled to [0, 1], and other dtypes are not.
     """
@@ -33,8 +33,7 @@ class Normalize(Step):
     def apply(self, batch: Batch, context: Context) -> None:
         names = self.targets(batch, context.schema)
         if not self.fields:
-            images = [name for name in names if context.schema[name].kind == "image"]
-            names = images or [name for name in names if not context.is_mask(name)][:1]
+            names = [field.name for field in main_pictures(context.schema.values()) if field.name in names]
         if not names:
             raise DatasetError(f"Normalize finds only masks among {list(batch)}. Name a field with fields=.")
         for name in names:

@@ -8,7 +8,7 @@ from typing import Any
 from readers import images
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of, mix, uniform
-from readers.schema import Array, Batch, Field, Indices, picture_fields
+from readers.schema import Array, Batch, Field, Indices, picture_fields, rival_pictures
 from readers.transforms.pixels import open_lazily, whole
 
 
@@ -46,6 +46,8 @@ class Step(ABC):
         """Replace the batch's columns with transformed ones."""
 
     def targets(self, batch: Batch, schema: Mapping[str, Field]) -> list[str]:
+        if not self.fields and (rivals := rival_pictures(schema.values())):
+            raise DatasetError(f"{type(self).__name__}: any of {rivals} could be the picture. Name it with fields=.")
         names = list(self.fields or (field.name for field in picture_fields(schema.values()) if field.name in batch))
         if not names or not all(name in batch for name in names):
             raise DatasetError(f"{type(self).__name__} finds no picture among {list(batch)}. Name one with fields=.")
