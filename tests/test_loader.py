@@ -237,3 +237,6 @@ def test_numpy_integers_go_into_and_come_out_of_a_state(data):
     loader = Loader(data, 5, shuffle=True, shuffle_block=np.int64(4))
     loader.load_state_dict(loader.state_dict() | {"epoch": np.int64(3), "position": np.int32(5)})
     assert json.loads(json.dumps(loader.state_dict()))["epoch"] == 3 and len(labels(loader)) == COUNT - 5
+    for wrong in (True, 1.0, "1"):
+        with pytest.raises(readers.DatasetError, match="not valid"):
+            loader.load_state_dict(loader.state_dict() | {"position": wrong})

@@ -153,7 +153,7 @@ class Loader:
                     "Resume with the same data and order, or begin an epoch with set_epoch."
                 )
         epoch, position = state.get("epoch", ""), state.get("position", "")
-        whole = isinstance(epoch, int | np.integer) and isinstance(position, int | np.integer)
+        whole = all(type(number) is int or isinstance(number, np.integer) for number in (epoch, position))
         if not whole or not 0 <= position <= len(self.dataset):
             raise DatasetError(f"the state's epoch ({epoch!r}) or position ({position!r}) is not valid.")
         len(self._schedule(int(position)))
