@@ -32,7 +32,8 @@ def tf_dataset(dataset: Dataset, batch_size: int, *, state: Mapping[str, Any] | 
         loader.load_state_dict(state)
         if state["position"] and not len(loader):  # saved on the epoch's last step
             loader.set_epoch(loader.epoch + 1)
-    steps, partial, finished = len(loader), loader.state_dict()["position"] > 0 if state else False, False
+            state = None
+    steps, partial, finished = len(loader), state is not None and state["position"] > 0, False
 
     def batches() -> Iterator[Any]:
         nonlocal finished

@@ -10,7 +10,7 @@ from typing import Any
 import xxhash
 
 from convert import samples
-from convert.fields import MismatchError, widen_all
+from convert.fields import MismatchError, in_mode, widen_all
 from convert.scratch import new_file
 from convert.sources.model import Converted, Entry, Source, Split
 from convert.sources.spool import Spool
@@ -64,10 +64,8 @@ def spool_samples(data: Any, split: str, scratch: str, mode: str | None) -> tupl
                         seen = channels.setdefault(name, set())
                         seen.add(field.shape[2:])
                         if len(seen) > 1:
-                            field, fields = (
-                                _in_colour(field),
-                                tuple(_in_colour(f) if f.name == name else f for f in fields),
-                            )
+                            field = _as_pixels(field)
+                            fields = tuple(_as_pixels(f) if f.name == name else f for f in fields)
                     described[name] = field, stored
             except MismatchError as error:
                 subject = f"sample {index} of {where}" + ("" if name is None else f", field {name!r}")
@@ -94,8 +92,9 @@ def spool_samples(data: Any, split: str, scratch: str, mode: str | None) -> tupl
     return source, state.hexdigest()
 
 
-def _in_colour(field: Field) -> Field:
-    return replace(field, shape=(*field.shape[:2], 3))
+def _as_pixels(field: Field, mode: str = "RGB") -> Field:
+    """Only a field of files records its mode."""
+    return replace(in_mode(field, mode), mode=None)
 
 
 def _pixels_in(mode: str, pixels: Array) -> Array:
@@ -103,9 +102,8 @@ def _pixels_in(mode: str, pixels: Array) -> Array:
 
 
 def _in_mode(entry: Entry, mode: str) -> Entry:
-    (field, column), (dtype, channels) = entry, images.MODES[mode]
-    field = replace(field, dtype=dtype, shape=(*field.shape[:2], *channels))
-    return field, Converted(column, partial(each, partial(_pixels_in, mode)))
+    field, column = entry
+    return _as_pixels(field, mode), Converted(column, partial(each, partial(_pixels_in, mode)))
 
 
 def _expect_stored_alike(fields: tuple[Field, ...], found: tuple[Field, ...], where: str) -> None:

@@ -132,7 +132,7 @@ def _miscounts(tree: Tree, source: Source) -> list[str]:
     if "_info.json" not in tree:
         return []
     try:
-        splits = json.loads(b"".join(tree.seekable(["_info.json"])[0].blocks()))["splits"]
+        splits = json.loads(tree.blob("_info.json").read())["splits"]
         stated = {name: int(facts["num_samples"]) for name, facts in splits.items()}
     except (AttributeError, KeyError, TypeError, ValueError):
         return []

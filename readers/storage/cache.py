@@ -10,7 +10,7 @@ from pathlib import Path
 
 from readers import manifest
 from readers.digests import file_digest
-from readers.errors import DatasetError, StorageError
+from readers.errors import DatasetError, StorageError, storage_error
 from readers.manifest import FileEntry
 from readers.storage.store import Store, expect_digest, read_blocks, replaced
 from readers.text import format_size
@@ -63,7 +63,7 @@ class Cache:
                         return None
         except OSError as error:
             # Never a MissingError, which would be taken for a missing file of the dataset.
-            cause = f"{error.filename or path}: {error.strerror or error}"
+            cause = storage_error(str(error.filename or path), error)
             raise StorageError(f"{cause}. Local copies need a folder that can be written to.") from None
         return str(path)
 

@@ -23,12 +23,9 @@ def read(tree: Tree, census: Census, options: Options) -> Source:
     class_names = classes.take_names(units, kept, options)
     units = _wanted(tree, regrouping.paired(units), options, kept, source.warnings)
     units = regrouping.by_class(units, options, source.warnings)
-    beside = tables.find(tree, census, options, source)
-    grouped: dict[str, list[Unit]] = {}
-    for unit in units:
-        grouped.setdefault(unit.split or "train", []).append(unit)
+    beside = tables.find(tree, census, options, units, source)
     several = max(Counter(unit.split for unit in units).values()) > 1
-    if several and options.sample_axis is None and tables.names_each(beside, grouped):
+    if several and options.sample_axis is None and tables.names_each(beside):
         axis = None
     else:
         axis = stacking.choose_axis(units, several, options, source.notes)

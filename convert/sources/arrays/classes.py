@@ -83,7 +83,7 @@ def sample_labels(
         return {}
     units = {split: [unit for unit, _ in pairs] for split, pairs in splits.items()}
     lengths = None if axis is None else {split: [_length(own) for _, own in pairs] for split, pairs in splits.items()}
-    found = labels.encode(tables.labels_of(beside, units, lengths, source), source.warnings)
+    found = labels.encode(tables.labels_of(beside, lengths, source), source.warnings)
     found = found or (_from_attributes(units, source) if axis is None else {})
     # Beside a label table, folders are as likely to be buckets of files as classes.
     if found or beside:

@@ -1,6 +1,5 @@
 """Label tables for arrays: a row that names each file or group, or a row for each sample of a stack, in order."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,11 +34,26 @@ class Labels:
 
 @dataclass(frozen=True)
 class Table:
-    """Its methods raise TableError, with the reason, unless it labels whole splits."""
+    """A table and the `units` of each split. It gives labels for whole splits, or the reason why it cannot."""
 
     path: str
     blob: Blob
     options: Options
+    units: dict[str, list[Unit]]
+
+    @cached_property
+    def by_name(self) -> Labels | TableError:
+        try:
+            return self._by_name()
+        except TableError as error:
+            return error
+
+    def in_order(self, lengths: dict[str, list[int]]) -> Labels | TableError:
+        """`lengths` are those of each split's stacks."""
+        try:
+            return self._in_order(lengths)
+        except TableError as error:
+            return error
 
     @cached_property
     def _data(self) -> bytes:
@@ -47,13 +61,13 @@ class Table:
             raise TableError("spreadsheets cannot be read; save it as CSV")
         return parsing.read(self.blob)
 
-    def _own(self, splits: list[str]) -> list[str]:
+    def _own(self) -> list[str]:
         """The splits that it may describe."""
         named = naming.split_in(self.path)
-        return [split for split in splits if named and naming.same_split(named, split)] or splits
+        return [split for split in self.units if named and naming.same_split(named, split)] or list(self.units)
 
-    def by_name(self, units: dict[str, list[Unit]]) -> Labels:
-        samples = [(split, unit) for split in self._own(list(units)) for unit in units[split]]
+    def _by_name(self) -> Labels:
+        samples = [(split, unit) for split in self._own() for unit in self.units[split]]
         matcher = Matcher([_file_name(unit) for _, unit in samples])
         table = parsing.parse(self._data, matcher)
         if table is None:
@@ -73,9 +87,8 @@ class Table:
                 by_split[split].append(cells[rows[index]])
         return Labels(by_split, unused, table.remarks)
 
-    def in_order(self, lengths: dict[str, list[int]]) -> Labels:
-        """`lengths` are those of each split's stacks."""
-        split, *others = self._own(list(lengths))
+    def _in_order(self, lengths: dict[str, list[int]]) -> Labels:
+        split, *others = self._own()
         if others or len(lengths[split]) > 1:
             raise TableError("there are several stacks of samples that its rows could belong to")
         table = ordered.parse(self._data, lengths[split][0])
@@ -107,17 +120,21 @@ def _file_name(unit: Unit) -> str:
     return unit.key + suffix(file) * (naming.stem(file) == unit.key.rpartition("/")[2])
 
 
-def find(tree: Tree, census: Census, options: Options, source: Source) -> list[Table]:
+def find(tree: Tree, census: Census, options: Options, units: list[Unit], source: Source) -> list[Table]:
     if "none" in (options.labels, options.label_column) or options.label_regex:
         return []
+    by_split: dict[str, list[Unit]] = {}
+    for unit in units:
+        by_split.setdefault(unit.split or "train", []).append(unit)
     if options.labels:
-        return [Table(path, blob, options) for path, blob in named_by_flag(tree, options.labels, source).items()]
+        blobs = named_by_flag(tree, options.labels, source)
+        return [Table(path, blob, options, by_split) for path, blob in blobs.items()]
     paths = list(filter(_is_named_as_table, census.files["other"] + census.files["spreadsheet"]))
     if options.label_column and not paths:
         raise DatasetError(
             f"{tree.name}: --label-column needs a label table, and none was found. Name it with --labels."
         )
-    return [Table(path, tree.blob(path), options) for path in paths[:_MOST_TABLES]]
+    return [Table(path, tree.blob(path), options, by_split) for path in paths[:_MOST_TABLES]]
 
 
 def warn_of_others(census: Census, source: Source) -> None:
@@ -133,27 +150,16 @@ def _is_named_as_table(path: str) -> bool:
     return only_split or naming.is_label(naming.without_split(name)) or not _WORDS.isdisjoint(naming.words(name))
 
 
-def names_each(tables: list[Table], units: dict[str, list[Unit]]) -> bool:
+def names_each(tables: list[Table]) -> bool:
     """Whether a table has a row for each unit of a split, or is said to, which shows that each is one sample."""
-    return any(table.options.labels or isinstance(found, Labels) for table, found in _tried(tables, units, None))
+    return any(table.options.labels or isinstance(table.by_name, Labels) for table in tables)
 
 
-def _tried(
-    tables: list[Table], units: dict[str, list[Unit]], lengths: dict[str, list[int]] | None
-) -> Iterator[tuple[Table, Labels | TableError]]:
-    for table in tables:
-        try:
-            yield table, table.by_name(units) if lengths is None else table.in_order(lengths)
-        except TableError as error:
-            yield table, error
-
-
-def labels_of(
-    tables: list[Table], units: dict[str, list[Unit]], lengths: dict[str, list[int]] | None, source: Source
-) -> dict[str, Cells]:
+def labels_of(tables: list[Table], lengths: dict[str, list[int]] | None, source: Source) -> dict[str, Cells]:
     """By split. `lengths` is None where each unit is one sample."""
     having: dict[str, Cells] = {}
-    for table, found in _tried(tables, units, lengths):
+    for table in tables:
+        found = table.by_name if lengths is None else table.in_order(lengths)
         if isinstance(found, TableError):
             if table.options.labels or table.options.label_column:
                 raise DatasetError(f"{table.blob.name}: {found}. Mend it, or pass --labels none to go without.")

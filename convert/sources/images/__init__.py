@@ -100,7 +100,8 @@ def _labels(
     entries: dict[str, Entry]
     if known and told and numbers is not None and not told <= set(known):
         # The table's numbers are the folders' own, as 7 is `00007`, or else can only be their ids.
-        by_value = {value: known.index(name) for name, value in (labels.integer_ids(known) or {}).items()}
+        values = labels.integer_ids(known)
+        by_value = {values[name]: number for number, name in enumerate(known)} if values else {}
         if by_value.keys() >= set(numbers.values()):
             numbers = {text: by_value[value] for text, value in numbers.items()}
         else:

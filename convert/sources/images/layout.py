@@ -32,6 +32,7 @@ _ILLUSTRATIONS = {
     "folder",
     "readme",
 }
+_BY_PARENT = "--label-regex '([^/]+)/[^/]+$'"
 _UNLABELLED = {"unknown", "unlabeled", "unlabelled", "nolabel"}
 NO_CLASS = Bad("it lies beside the class folders, in none of them")
 NO_SPLIT = Bad("it lies outside the folders of the splits")
@@ -39,7 +40,7 @@ NO_SPLIT = Bad("it lies outside the folders of the splits")
 
 @dataclass
 class Layout:
-    """`folder_classes` and `folder_splits` go by the numbers of `pictures.folders`.
+    """`folder_classes` go by the numbers of `pictures.folders`.
 
     `strays` are the images in no split or no class.
     """
@@ -49,7 +50,6 @@ class Layout:
     has_split_folders: bool
     classes: list[str]
     folder_classes: list[str | None]
-    folder_splits: list[str]
     strays: dict[int, Bad]
     masks: Masks
 
@@ -98,7 +98,7 @@ def find(tree: Tree, census: Census, options: Options, source: Source) -> Layout
     }
     folder_classes = [(name := classes.get(folder)) and naming.as_key(name) for folder in folders]
     known = list(map(naming.as_key, names))
-    return Layout(pictures, members, bool(splits), known, folder_classes, folder_splits, strays, masks)
+    return Layout(pictures, members, bool(splits), known, folder_classes, strays, masks)
 
 
 def _with_parents(folder: str) -> Iterable[str]:
@@ -133,7 +133,7 @@ def _are_not_classes(
     if masks.folders and len(names) > 1 and any(name.lower() in naming.IMAGES for name in names):
         raise DatasetError(
             f"{tree.name}: beside the masks lie {listed(names)}, which may be classes or further masks. Move away "
-            "those that are not samples; or, if all are classes, pass --label-regex '([^/]+)/[^/]+$'."
+            f"those that are not samples; or, if all are classes, pass {_BY_PARENT}."
         )
     places = {(homes[folder], name) for folder, name in own.items()}
     if masks.folders and len(places) == len(names) and len({split for split, _ in places}) > 1:
@@ -148,8 +148,7 @@ def _are_not_classes(
 
     if own and all(is_shard(folder, name) for folder, name in own.items()):
         source.warnings.append(
-            f"the folders {listed(names)} were taken for shards. "
-            "If they are classes, pass --label-regex '([^/]+)/[^/]+$'"
+            f"the folders {listed(names)} were taken for shards. If they are classes, pass {_BY_PARENT}"
         )
         return True
     if masks.folders or (len(names) > 1 and any(name.lower() in ("images", "imgs") for name in names)):
@@ -165,17 +164,17 @@ def _doubt_classes(tree: Tree, classes: dict[str, str | None], images: dict[str,
     for folder in images:
         if name := classes.get(folder):
             below.setdefault(name, set()).update(f"/{folder}/".partition(f"/{name}/")[2].split("/")[:1])
-    names, remedy = sorted(below), "--label-regex '([^/]+)/[^/]+$'"
+    names = sorted(below)
     for name in names if len(names) > 2 else ():
         if len(below[name]) == len(names) - 1 and below[name] == set(names) - {name}:
             raise DatasetError(
                 f"{tree.name}: {name!r} holds the folders beside it again. Convert that folder alone; or, to take "
-                f"both copies, pass {remedy}."
+                f"both copies, pass {_BY_PARENT}."
             )
     if len(names) > 1 and len(shared := set.intersection(*below.values()) - {""}) > 1:
         source.warnings.append(
             f"the folders {listed(names)} were taken for classes, though each holds {listed(sorted(shared))}. "
-            f"If those are the classes, pass {remedy}"
+            f"If those are the classes, pass {_BY_PARENT}"
         )
     if len(names) == 2 and (any(map(naming.is_input, names)) or names == ["X", "Y"]):
         first, second = (
@@ -184,7 +183,7 @@ def _doubt_classes(tree: Tree, classes: dict[str, str | None], images: dict[str,
         if first == second:
             raise DatasetError(
                 f"{tree.name}: the files of {listed(names)} have the same names, so they may be pairs. If one folder "
-                f"holds masks, name the two images and masks; if they are classes, pass {remedy}."
+                f"holds masks, name the two images and masks; if they are classes, pass {_BY_PARENT}."
             )
 
 
