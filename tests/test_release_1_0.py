@@ -1,0 +1,83 @@
+"""What release 1.0.0 made of some four hundred sources, and the crops and flips that it drew from a seed.
+
+That release wrote tests/release_1_0/. Never write those files again: they stand for users' datasets and checkpoints.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import readers
+from readers.transforms import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from tests.support import SAMPLES, converted, need
+
+FOLDER = Path(__file__).with_name("release_1_0")
+LAYOUTS = {case["name"]: case for case in map(json.loads, (FOLDER / "layouts.jsonl").read_text().splitlines())}
+STEPS = {
+    "crop": [RandomCrop(20)],
+    "padded crop": [RandomCrop((30, 24), padding=4)],
+    "flips": [RandomFlip(), RandomFlip(0.3, vertical=True)],
+    "resized crop": [RandomResizedCrop(16)],
+    "narrow resized crop": [RandomResizedCrop((12, 20), scale=(0.5, 0.9), ratio=(0.5, 3.0))],
+    "flip, then crop": [RandomFlip(), RandomCrop(20)],
+    "resized crop, then flip": [RandomResizedCrop(16), RandomFlip()],
+    "evaluation": [Resize(24), CenterCrop(20)],
+}
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    with tarfile.open(FOLDER / "layouts.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def located(value, root):
+    text = json.dumps(value).replace("{root}", root.as_posix()).replace("{samples}", SAMPLES.as_posix())
+    return json.loads(text)
+
+
+def outline(report):
+    return {
+        name: {
+            "count": split.count,
+            "fingerprint": split.fingerprint,
+            "fields": [[field.name, field.describe(), field.classes and list(field.classes)] for field in split.fields],
+        }
+        for name, split in report.splits.items()
+    }
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_source_converts_as_it_did(name, sources, dst):
+    case = LAYOUTS[name]
+    if case["kind"] == "parquet":
+        need("pyarrow")
+    report = converted(located(case["source"], sources / name), dst, **located(case["options"], sources / name))
+    assert list(outline(report).items()) == list(case["splits"].items())
+    assert report.source_kind == case["kind"]
+
+
+def corners(folder, steps, ragged):
+    """For two epochs of two seeds, each sample's label and where the corners of its mask came from."""
+    sizes = [(32 + ragged * (n % 3), 40 - ragged * (n % 5)) for n in range(10)]
+    masks = [np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width) for height, width in sizes]
+    samples = [{"image": np.zeros((*m.shape, 3), np.uint8), "mask": m, "label": n} for n, m in enumerate(masks)]
+    converted(samples, folder)
+    found = []
+    for seed in (0, 7):
+        loader = readers.Loader(readers.open(folder), 4, shuffle=True, seed=seed, transform=steps)
+        for batch in [*loader, *loader]:
+            for label, mask in zip(batch["label"], batch["mask"], strict=True):
+                found.append([int(label), int(mask[0, 0]), int(mask[4, 4]), int(mask[-1, -1])])
+    return found
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("name", STEPS)
+def test_a_seed_gives_the_same_crops_and_flips(name, ragged, dst):
+    assert corners(dst, STEPS[name], ragged) == json.loads((FOLDER / "crops.json").read_text())[name][ragged]
