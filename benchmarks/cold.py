@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.data import Data
 from benchmarks.harness import Figure, evict, medians, ratio, run
-from convert.tuning import probe
+from convert.commands.tune import probe
 
 _COUNT = 700_000
 _LIMIT = 512 << 20

@@ -9,9 +9,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from convert.commands.verify import verify
     from convert.pipeline import convert
     from convert.reports import ConvertReport, Problem, Skipped, SplitSummary, VerificationError, VerifyReport
-    from convert.verification import verify
 
 __all__ = [
     "ConvertReport",
@@ -26,7 +26,7 @@ __all__ = [
 __version__ = "1.0.0"
 
 # Imported on first use, so that `dsferry --help` does not wait for numpy.
-_HOMES = {"convert": "pipeline", "verify": "verification"}
+_HOMES = {"convert": "pipeline", "verify": "commands.verify"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,14 +5,15 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from convert import commit, journal
-from convert.assembly import read_skipped, stage_manifest
-from convert.destination import Destination, open_destination
-from convert.execution import write_shards
 from convert.options import Options
-from convert.prepare import add_losses
+from convert.prepare.batch import add_losses
+from convert.publish import commit
+from convert.publish.destination import Destination, open_destination
+from convert.publish.manifest import read_skipped, stage_manifest
+from convert.publish.scratch import scratch_space
 from convert.reports import ConvertReport, Observer, VerificationError, summarise
-from convert.scratch import scratch_space
+from convert.shards import journal
+from convert.shards.execution import write_shards
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap
 from convert.writers import writer_for
 from readers.errors import DamagedError, DatasetError, StorageError, storage_error
@@ -111,7 +112,7 @@ class _Conversion(Observer):
         for loss, (count, example) in losses.items():
             self.warn(f"in {counted(count, 'image')}, {loss}; the first is {example}")
         dropped = sum(r.taken - len(r.skipped) - (r.entry.count if r.entry else 0) for r in written.receipts)
-        facts = {"kind": source.kind, "stamp": stamp, "dropped": dropped, "modes": written.plans[0].recipe.modes}
+        facts = {"kind": source.kind, "stamp": stamp, "dropped": dropped, "modes": written.plans[0].preparation.modes}
         records = {"source": origin.record() | facts, "options": options.recorded(), "attributes": source.attributes}
         staged = stage_manifest(destination, written.plans, written.receipts, **records)
         if options.verify:
@@ -147,7 +148,7 @@ class _Conversion(Observer):
             )
 
     def _verify(self, location: str, origin: Origin) -> None:
-        from convert import verification
+        from convert.commands import verify as verification
 
         report = verification.run(location, origin, self)
         if not report.ok:

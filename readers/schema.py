@@ -29,6 +29,21 @@ DTYPES = (
 
 
 @dataclass(frozen=True)
+class Role:
+    """What a field of kind `array` is to transforms: a `picture`, a `volume` or `boxes`.
+
+    Boxes have a `format` (xyxy, xywh or cxcywh) and a `unit` (pixels, relative or percent). They belong to the field
+    called `picture`, and the fields in `parallel` have one entry for each box.
+    """
+
+    type: str
+    format: str | None = None
+    unit: str | None = None
+    picture: str | None = None
+    parallel: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Field:
     """One named value of every sample.
 
@@ -45,6 +60,7 @@ class Field:
     exif: bool = True
     classes: tuple[str, ...] | None = None
     slug: str = ""
+    role: Role | None = None
 
     @cached_property
     def is_blob(self) -> bool:

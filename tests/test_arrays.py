@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from convert.sources.arrays import hdf5_reading
+from convert.sources.containers import hdf5_reading
 from tests.support import (
     SAMPLES,
     assert_same,

@@ -193,8 +193,8 @@ def test_reading_needs_no_write_access_and_changes_nothing(to, dst):
 
 def test_a_thread_reads_hdf5_while_shards_are_written(variant, src, dst):
     script = """
-import convert.plan, json, sys
-convert.plan.BATCH_BYTES = 9000
+import convert.shards.plan, json, sys
+convert.shards.plan.BATCH_BYTES = 9000
 convert.convert(*sys.argv[1:3], **json.loads(sys.argv[3]))
 """
     h5(src / "a.h5", {"v": np.arange(600 * 1000, dtype=np.int32).reshape(600, -1)})

@@ -14,7 +14,7 @@ import pytest
 import convert
 import readers
 from convert.options import Options
-from convert.plan import make_plan
+from convert.shards.plan import make_plan
 from convert.sources.origin import Origin
 from readers import manifest
 from tests.support import converted, encode, numbered, pixels, tar_bytes, write

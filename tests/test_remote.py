@@ -17,7 +17,7 @@ import pytest
 
 import convert
 import readers
-from convert.sources import listing
+from convert.sources.files import listing
 from readers.storage import remote
 from tests import s3_servers
 from tests.support import (

@@ -5,8 +5,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from convert import tuning
-from convert.tuning import aio, probe
+from convert.commands import tune as tuning
+from convert.commands.tune import aio, probe
 from tests.support import SAMPLES, converted, dsferry, need, snapshot
 
 

@@ -66,8 +66,8 @@ def verify(dst: str, source: tuple[str, ...], as_json: bool, **given: Any) -> in
     Example:
       dsferry verify data/cifar10 --source cifar-10-python.tar.gz
     """
-    from convert import verification
     from convert.cli import printing, reports
+    from convert.commands import verify as verification
 
     with printing.Terminal(quiet=as_json) as terminal:
         report = verification.verify_with(dst, source or None, given, terminal)
@@ -93,8 +93,8 @@ def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bo
     Example:
       dsferry inspect photos/ --stats --preview sheet.png
     """
-    from convert import inspection
     from convert.cli import printing, reports
+    from convert.commands import inspect as inspection
     from convert.options import Options
 
     with printing.Terminal(quiet=True) as terminal:
@@ -123,8 +123,8 @@ def batch(jobs: str, as_json: bool) -> int:
       dst = "data/photos"
       resize = 256
     """
-    from convert import batch as batches
     from convert.cli import printing, reports
+    from convert.commands import jobs as batches
 
     outcomes = []
     for job in batches.load_jobs(jobs):
@@ -145,8 +145,8 @@ def stage(dataset: str, folder: str) -> int:
     Example:
       dsferry stage s3://bucket/imagenet /scratch/imagenet
     """
-    from convert import staging
     from convert.cli import printing
+    from convert.commands import stage as staging
 
     with printing.Terminal() as terminal:
         root = staging.stage(dataset, folder, terminal)
@@ -169,8 +169,8 @@ def tune(dataset: str, split: str | None, batch_size: int, seconds: int, plot: s
     Example:
       dsferry tune data/cifar10 --plot depth.png
     """
-    from convert import tuning
     from convert.cli import printing, reports
+    from convert.commands import tune as tuning
 
     with printing.Terminal(quiet=True) as terminal:
         report = tuning.tune(dataset, split, batch_size, seconds, plot, terminal)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from convert.cli.printing import code, say, table
+from convert.commands.snippets import with_readers
 from convert.reports import ConvertReport, Problem, VerifyReport
-from convert.snippets import with_readers
 from readers.errors import DatasetError
 from readers.schema import Field
 from readers.storage.urls import redact
 from readers.text import counted, format_size, listed
 
 if TYPE_CHECKING:
-    from convert.batch import Outcome
-    from convert.inspection import Inspection
-    from convert.inspection.statistics import Statistics
-    from convert.tuning import Tuning
+    from convert.commands.inspect import Inspection
+    from convert.commands.inspect.statistics import Statistics
+    from convert.commands.jobs import Outcome
+    from convert.commands.tune import Tuning
 
 _MOST_SHOWN = 10
 _MOST_CLASSES = 12

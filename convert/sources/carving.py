@@ -6,8 +6,8 @@ import numpy as np
 import xxhash
 
 from convert.options import Options
-from convert.sources.labels import read_all
-from convert.sources.model import Bad, Split
+from convert.values.columns import Bad, Split
+from convert.values.labels import read_all
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of, mix
 from readers.schema import Array

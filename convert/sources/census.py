@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from convert import lmdb_pages
-from convert.image_headers import image_type, impostor
-from convert.sources import tar
-from convert.sources.archives import COMPRESSED
-from convert.sources.blobs import Blob
-from convert.sources.tree import Tree, join
+from convert.sources.files import tar
+from convert.sources.files.archives import COMPRESSED
+from convert.sources.files.blobs import Blob
+from convert.sources.files.tree import Tree, join
+from convert.values import lmdb_pages
+from convert.values.image_headers import image_type, impostor
 from readers import manifest
 from readers.storage import remote
 from readers.storage.urls import is_url

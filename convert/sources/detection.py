@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from convert.options import SOURCE_KINDS, Options, flag
-from convert.sources import naming
-from convert.sources.archives import Budget, unpack
 from convert.sources.census import Census, describe_ignored, take_census
-from convert.sources.model import Source
-from convert.sources.tree import Tree
+from convert.sources.files.archives import Budget, unpack
+from convert.sources.files.tree import Tree
+from convert.values import words as naming
+from convert.values.columns import Source
 from readers import limits
 from readers.errors import DatasetError
 from readers.text import counted, listed
@@ -33,11 +33,15 @@ class Rule:
 
 
 def _is_cifar(tree: Tree, census: Census) -> str | None:
-    return importlib.import_module("convert.sources.cifar").recognise(tree, census)
+    return importlib.import_module("convert.sources.containers.cifar").recognise(tree, census)
 
 
 def _is_webdataset(tree: Tree, census: Census) -> str | None:
-    return importlib.import_module("convert.sources.webdataset").recognise(tree, census) if tree.archives else None
+    return (
+        importlib.import_module("convert.sources.containers.webdataset").recognise(tree, census)
+        if tree.archives
+        else None
+    )
 
 
 RULES = (
@@ -65,7 +69,9 @@ def read_tree(tree: Tree, options: Options, split: str | None) -> Source:
             raise DatasetError(
                 f"{tree.name}: {flag(name)} does not apply to this source, which is {rule.kind} ({why})."
             )
-    source: Source = importlib.import_module(f"convert.sources.{rule.kind}").read(tree, census, options)
+    source: Source = importlib.import_module(
+        f"convert.sources.{'' if rule.kind in ('images', 'arrays') else 'containers.'}{rule.kind}"
+    ).read(tree, census, options)
     source.kind, source.why = rule.kind, why
     source.warnings += tree.warnings
     if rule.kind not in ("dataset", "webdataset"):

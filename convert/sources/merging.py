@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from convert.fields import widen_all
-from convert.sources import naming
-from convert.sources.model import Entry, InMemory, Joined, Split, label
-from convert.sources.tree import Tree
+from convert.sources.files.tree import Tree
+from convert.values import words as naming
+from convert.values.columns import Concatenated, Entry, InMemory, Split, label
+from convert.values.fields import widen_all
 from readers.errors import DatasetError
 from readers.schema import Field
 from readers.text import listed
@@ -109,5 +109,5 @@ def merge_parts(tree: Tree, parts: Mapping[str, list[Entry]]) -> dict[str, Split
                 )
             fields = widen_all(fields, own, tree.shown(path))
         columns = [{field.name: column for field, column in parts[path]} for path in paths]
-        splits[name] = Split.of((field, Joined([own[field.name] for own in columns])) for field in fields)
+        splits[name] = Split.of((field, Concatenated([own[field.name] for own in columns])) for field in fields)
     return splits

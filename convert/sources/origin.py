@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from convert import user_function
 from convert.options import Options
+from convert.prepare import user_function
 from convert.sources import reshaping
+from convert.sources.containers.python import spool_samples
 from convert.sources.detection import read_tree
-from convert.sources.listing import expand, list_tree
-from convert.sources.model import Source
-from convert.sources.python import spool_samples
-from convert.sources.tree import Tree
+from convert.sources.files.listing import expand, list_tree
+from convert.sources.files.tree import Tree
+from convert.values.columns import Source
 from readers.digests import bytes_digest
 from readers.errors import DatasetError
 from readers.storage.urls import is_url, locate, redact

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from convert.options import Options, Pick
-from convert.sources import labels, naming
 from convert.sources.carving import carve
-from convert.sources.model import Bad, Converted, Entry, Source, Split, image_files, label
-from convert.sources.spool import spool_column
-from convert.sources.values import as_text, each
+from convert.sources.files.spool import spool_column
+from convert.values import labels
+from convert.values import words as naming
+from convert.values.columns import Bad, Converted, Entry, Source, Split, image_files, label
+from convert.values.conversions import as_text, each
 from readers.errors import DatasetError
 from readers.schema import PICTURE_KINDS, Field, Values, is_picture_shape
 from readers.text import listed

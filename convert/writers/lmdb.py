@@ -8,7 +8,7 @@ from typing import Any
 import lmdb
 import numpy as np
 
-from convert import lmdb_pages
+from convert.values import lmdb_pages
 from convert.writers.base import ShardWriter, buffers
 from readers.formats import lmdb as layout
 from readers.schema import Array, Values

@@ -5,13 +5,14 @@ from collections import Counter
 from typing import Any
 
 from convert.options import Options
-from convert.sources import naming
-from convert.sources.arrays import attributes, classes, fields, npy, regrouping, roles, stacking, tables
-from convert.sources.arrays.stored import Container
+from convert.sources.arrays import attributes, classes, fields, regrouping, roles, stacking, tables
 from convert.sources.arrays.units import Parts, Unit, file_splits, units_of
 from convert.sources.census import Census
-from convert.sources.model import KEY, Entry, InMemory, Joined, Numbered, Source, Split
-from convert.sources.tree import Tree, join
+from convert.sources.containers import npy
+from convert.sources.containers.stored import Container
+from convert.sources.files.tree import Tree, join
+from convert.values import words as naming
+from convert.values.columns import KEY, Concatenated, Entry, InMemory, Numbered, Source, Split
 from readers.errors import DatasetError
 from readers.schema import Field
 from readers.text import listed
@@ -67,7 +68,7 @@ def _units(tree: Tree, census: Census, source: Source, kept: dict[str, Any]) -> 
         if path in zipped:
             container = npy.open_npz(blob, tree.scratch)
         else:
-            from convert.sources.arrays.hdf5 import open_hdf5
+            from convert.sources.containers.hdf5 import open_hdf5
 
             container = open_hdf5(blob, tree.scratch)
         if twice := [whole[own] for own in container.linked & whole.keys() if whole[own] != blob.name]:
@@ -162,7 +163,7 @@ def _entries(
                 KEY,
                 whole
                 if None in lengths
-                else Joined([Numbered(n, size or 0) for n, size in zip(names, lengths, strict=True)]),
+                else Concatenated([Numbered(n, size or 0) for n, size in zip(names, lengths, strict=True)]),
             )
         )
     return entries

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from convert.sources.arrays.stored import Stored, as_json
-from convert.sources.model import Source
+from convert.sources.containers.stored import Stored, as_json
+from convert.values.columns import Source
 from readers.text import listed
 
 _MOST_ATTRIBUTES = 256

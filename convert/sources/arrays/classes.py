@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from convert.options import Options
-from convert.sources import labels, naming
 from convert.sources.arrays import roles, tables
 from convert.sources.arrays.tables import Table
 from convert.sources.arrays.units import Parts, Unit
 from convert.sources.merging import distinctive, label_parts
-from convert.sources.model import Entry, Source
+from convert.values import labels
+from convert.values import words as naming
+from convert.values.columns import Entry, Source
 from readers.errors import DatasetError
 from readers.text import listed
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from convert.fields import MismatchError, dtype_name, widen
-from convert.image_headers import image_type
-from convert.sources import naming
 from convert.sources.arrays.roles import is_mask
-from convert.sources.arrays.stored import Stored, as_json
-from convert.sources.model import Bad, Column, Converted, Entry, Joined, image_files, label
-from convert.sources.values import as_text, each
+from convert.sources.containers.stored import Stored, as_json
+from convert.values import words as naming
+from convert.values.columns import Bad, Column, Concatenated, Converted, Entry, image_files, label
+from convert.values.conversions import as_text, each
+from convert.values.fields import MismatchError, dtype_name, widen
+from convert.values.image_headers import image_type
 from readers.errors import DatasetError
 from readers.schema import Field, Values
 
@@ -28,7 +28,9 @@ def sample_shape(array: Stored, axis: int | None) -> tuple[int, ...]:
 def gather(name: str, parts: Sequence[tuple[Stored, int | None]], as_bytes: bool) -> Entry:
     """One field from each unit's array and its sample axis. Numbers are plain arrays until `refine`."""
     column: Column = (
-        Joined([array.column(axis) for array, axis in parts]) if len(parts) > 1 else parts[0][0].column(parts[0][1])
+        Concatenated([array.column(axis) for array, axis in parts])
+        if len(parts) > 1
+        else parts[0][0].column(parts[0][1])
     )
     first = parts[0][0]
     try:

@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 
 from convert.options import Options
-from convert.sources import naming
 from convert.sources.arrays import roles
 from convert.sources.arrays.units import Unit
-from convert.sources.tree import join
+from convert.sources.files.tree import join
+from convert.values import words as naming
 from readers.errors import DatasetError
 from readers.text import listed
 

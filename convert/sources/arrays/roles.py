@@ -1,6 +1,6 @@
 """What the names of arrays say about them, beyond what holds for files and columns too."""
 
-from convert.sources import naming
+from convert.values import words as naming
 
 PART_WORDS = frozenset({"part", "shard", "chunk", "batch", "block", "fold"})
 _STATISTICS = frozenset({"mean", "std", "var", "min", "max", "counts", "weights", "affine", "spacing"})

@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from convert.sources import naming
 from convert.sources.arrays.roles import is_mask, is_statistic
-from convert.sources.arrays.stored import Stored
 from convert.sources.census import IMAGE_SUFFIXES
-from convert.sources.model import Bad, InMemory
-from convert.sources.tree import join
+from convert.sources.containers.stored import Stored
+from convert.sources.files.tree import join
+from convert.values import words as naming
+from convert.values.columns import Bad, InMemory
 
 # More arrays than this with unrelated names and one rank are samples rather than fields.
 _MANY = 8

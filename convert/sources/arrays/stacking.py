@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 
 from convert.options import Options
-from convert.sources import naming
 from convert.sources.arrays import roles
 from convert.sources.arrays.regrouping import AS_CLASSES, are_alike
-from convert.sources.arrays.stored import Stored
 from convert.sources.arrays.units import Parts, Unit
+from convert.sources.containers.stored import Stored
+from convert.values import words as naming
 from readers.errors import DatasetError
 from readers.text import listed
 

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convert.options import Options
-from convert.sources import naming
 from convert.sources.arrays.units import Unit
-from convert.sources.blobs import Blob
 from convert.sources.census import Census, suffix
-from convert.sources.model import Source
+from convert.sources.files.blobs import Blob
+from convert.sources.files.tree import Tree
 from convert.sources.tables import columns, named_by_flag, ordered, parsing, report
 from convert.sources.tables.columns import Cells
 from convert.sources.tables.matching import Matcher
 from convert.sources.tables.parsing import TableError
-from convert.sources.tree import Tree
+from convert.values import words as naming
+from convert.values.columns import Source
 from readers.errors import DatasetError
 from readers.text import counted, listed
 

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from convert.sources import naming
 from convert.sources.arrays.roles import is_mask, is_statistic
 from convert.sources.arrays.singles import array_per_sample
-from convert.sources.arrays.stored import Container, Stored
-from convert.sources.tree import join
+from convert.sources.containers.stored import Container, Stored
+from convert.sources.files.tree import join
+from convert.values import words as naming
 
 # More names than this make a series, in which one that mentions a split does so by chance.
 _MANY = 8

@@ -6,28 +6,29 @@ from functools import partial
 import numpy as np
 
 from convert.options import Options
-from convert.sources import labels, naming
-from convert.sources.blobs import Files
 from convert.sources.census import Census, suffix
+from convert.sources.files.blobs import Files
+from convert.sources.files.tree import Tree
 from convert.sources.images import layout
 from convert.sources.images.files import Pictures, PicturesColumn
 from convert.sources.images.joining import join_tables
 from convert.sources.images.layout import Layout
-from convert.sources.model import (
+from convert.values import labels
+from convert.values import words as naming
+from convert.values.columns import (
     KEY,
     Bad,
+    Concatenated,
     Converted,
     Entry,
     InMemory,
-    Joined,
     Selected,
     Source,
     Split,
     image_files,
     label,
 )
-from convert.sources.tree import Tree
-from convert.sources.values import as_text, each
+from convert.values.conversions import as_text, each
 from readers.schema import Field, Indices
 from readers.text import counted, listed
 
@@ -81,7 +82,7 @@ def _with_orphans(entries: list[Entry], orphans: list[tuple[str, str]]) -> Split
         return Split.of(entries)
     keys, bad = [key for key, _ in orphans], [Bad(reason) for _, reason in orphans]
     return Split.of(
-        (field, Joined([column, InMemory(keys) if field is KEY else Files(bad)])) for field, column in entries
+        (field, Concatenated([column, InMemory(keys) if field is KEY else Files(bad)])) for field, column in entries
     )
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from convert.options import Options
-from convert.sources import labels, naming
 from convert.sources.images.layout import Layout
-from convert.sources.model import Bad, Entry, Source
 from convert.sources.tables import columns
 from convert.sources.tables.columns import Cells
+from convert.values import labels
+from convert.values import words as naming
+from convert.values.columns import Bad, Entry, Source
 from readers.errors import DatasetError
 from readers.schema import Indices
 from readers.text import listed

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convert.sources import naming
-from convert.sources.blobs import Files
-from convert.sources.model import Bad, Column, InMemory
-from convert.sources.tree import Tree, join
+from convert.sources.files.blobs import Files
+from convert.sources.files.tree import Tree, join
+from convert.values import words as naming
+from convert.values.columns import Bad, Column, InMemory
 from readers.schema import Array, Indices, Values
 
 

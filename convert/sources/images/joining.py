@@ -7,15 +7,15 @@ from itertools import combinations
 import numpy as np
 
 from convert.options import Options
-from convert.sources import naming
-from convert.sources.blobs import Blob
 from convert.sources.census import Census, suffix
+from convert.sources.files.blobs import Blob
+from convert.sources.files.tree import Tree
 from convert.sources.images.assembly import Joined, Match, assemble
 from convert.sources.images.layout import Layout
-from convert.sources.model import Bad, Source
 from convert.sources.tables import columns, named_by_flag, parsing, report
 from convert.sources.tables.matching import Matcher
-from convert.sources.tree import Tree
+from convert.values import words as naming
+from convert.values.columns import Bad, Source
 from readers.errors import DatasetError
 from readers.text import counted, listed
 

@@ -8,13 +8,13 @@ from itertools import chain
 import numpy as np
 
 from convert.options import Options
-from convert.sources import naming
 from convert.sources.census import Census
+from convert.sources.files.tree import Tree
 from convert.sources.images.files import Pictures
 from convert.sources.images.masks import Masks, separate
 from convert.sources.images.splits import Parts, split_folders
-from convert.sources.model import Bad, Source
-from convert.sources.tree import Tree
+from convert.values import words as naming
+from convert.values.columns import Bad, Source
 from readers.errors import DatasetError
 from readers.schema import Indices
 from readers.text import counted, listed

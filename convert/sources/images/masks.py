@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from convert.sources import naming
-from convert.sources.model import Bad, Source
-from convert.sources.tree import join
+from convert.sources.files.tree import join
+from convert.values import words as naming
+from convert.values.columns import Bad, Source
 from readers.errors import DatasetError
 from readers.text import listed
 

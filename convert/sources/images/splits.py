@@ -2,8 +2,8 @@
 
 import re
 
-from convert.sources import naming
-from convert.sources.tree import Tree
+from convert.sources.files.tree import Tree
+from convert.values import words as naming
 from readers.errors import DatasetError
 from readers.text import listed
 

@@ -1,9 +1,9 @@
 """Label tables: parsing them, matching their cells to files, and typing their columns."""
 
-from convert.sources.blobs import Blob
-from convert.sources.listing import list_tree
-from convert.sources.model import Source
-from convert.sources.tree import Tree
+from convert.sources.files.blobs import Blob
+from convert.sources.files.listing import list_tree
+from convert.sources.files.tree import Tree
+from convert.values.columns import Source
 
 
 def named_by_flag(tree: Tree, location: str, source: Source) -> dict[str, Blob]:

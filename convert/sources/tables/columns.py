@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from convert.sources import labels, naming
-from convert.sources.model import Bad, InMemory
+from convert.values import labels
+from convert.values import words as naming
+from convert.values.columns import Bad, InMemory
 from readers.errors import DatasetError
 from readers.schema import Field, Values
 from readers.text import counted, listed

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from convert.sources import naming
 from convert.sources.tables.columns import is_named_as_label
 from convert.sources.tables.parsing import DELIMITERS, Table, TableError, csv_rows, decode
+from convert.values import words as naming
 from readers.text import counted
 
 _MOST_TITLES = 20

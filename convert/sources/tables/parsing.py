@@ -14,10 +14,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from convert.sources import naming
-from convert.sources.blobs import Blob
 from convert.sources.census import IMAGE_SUFFIXES
+from convert.sources.files.blobs import Blob
 from convert.sources.tables.matching import Matcher, looks_like_image
+from convert.values import words as naming
 from readers import limits
 
 DELIMITERS = ("\t", ",", ";", "|")

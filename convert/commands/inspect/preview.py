@@ -1,0 +1,127 @@
+"""A labelled contact sheet."""
+
+import colorsys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from convert.commands.snippets import class_name
+from convert.prepare.batch import Prepared
+from convert.shards.plan import SplitPlan
+from readers import images, resample
+from readers.errors import DatasetError
+from readers.schema import Array, Field, is_picture_shape, label_field, picture_fields
+from readers.text import counted, printable
+
+_COLUMNS, _ROWS, _CELL, _GAP, _LINE = 8, 3, 144, 8, 15
+_INK, _FAINT, _PAPER = (20, 20, 20), (110, 110, 110), (255, 255, 255)
+# Stepping round the colour wheel by the golden ratio keeps neighbouring ids apart.
+_COLOURS = np.array([colorsys.hsv_to_rgb((number - 1) * 0.618 % 1, 0.9, 255) for number in range(256)])
+Tile = tuple[Image.Image, str, str]
+
+
+def draw_sheet(plans: Sequence[SplitPlan], path: str) -> None:
+    sections = [(plan, _tiles(plan)) for plan in plans[:6]]
+    if not any(tiles for _, tiles in sections):
+        raise DatasetError("--preview needs an image, or an array of two or three dimensions, and there is none.")
+    step_x, step_y, heading = _CELL + _GAP, _CELL + 2 * _LINE + _GAP, 2 * _LINE
+    width = _GAP + step_x * max(2, min(_COLUMNS, max(len(tiles) for _, tiles in sections)))
+    sheet = Image.new(
+        "RGB", (width, sum(heading + step_y * -(-len(tiles) // _COLUMNS) for _, tiles in sections)), _PAPER
+    )
+    draw, small, large, top = ImageDraw.Draw(sheet), _font(11), _font(15), 0
+    for plan, tiles in sections:
+        draw.text(
+            (_GAP, top + 6), printable(f"{plan.preparation.split}: {counted(len(plan.samples), 'sample')}"), _INK, large
+        )
+        for number, (picture, caption, key) in enumerate(tiles):
+            x, y = _GAP + number % _COLUMNS * step_x, top + heading + number // _COLUMNS * step_y
+            sheet.paste(picture, (x + (_CELL - picture.width) // 2, y + _CELL - picture.height))
+            lines = [(_fitted(caption, small, True), _INK)] * bool(caption) + [(_fitted(key, small, False), _FAINT)]
+            for line, (text, colour) in enumerate(lines):
+                draw.text((x, y + _CELL + 2 + line * _LINE), text, colour, small)
+        top += heading + step_y * -(-len(tiles) // _COLUMNS)
+    sheet.save(path, None if path.lower().endswith((".jpg", ".jpeg", ".webp")) else "PNG")
+
+
+def _font(size: int) -> Any:
+    try:
+        return ImageFont.truetype("DejaVuSans.ttf", size)
+    except OSError:
+        return ImageFont.load_default(size)
+
+
+def _fitted(text: str, font: Any, keep_start: bool) -> str:
+    text = printable(text[:80] if keep_start else text[-80:])
+    while font.getlength(text) > _CELL:
+        text = text[:-2] + "…" if keep_start else "…" + text[2:]
+    return text
+
+
+def _tiles(plan: SplitPlan) -> list[Tile]:
+    count, length = min(_COLUMNS * _ROWS, len(plan.samples)), len(plan.samples)
+    # Uneven steps, so that data whose classes take turns does not show one class alone.
+    positions = np.unique(np.arange(count) * length // count + np.arange(count) * 7 % max(1, length // count))
+    tiles = (_tile(plan.read(positions[row : row + 1])) for row in range(len(positions)))
+    return [tile for tile in tiles if tile]
+
+
+def _tile(batch: Prepared) -> Tile | None:
+    volumes = [item for item in batch.fields if item.kind == "array" and len(item.shape) in (3, 4)]
+    shown = [item for item in picture_fields(batch.fields) if item.kind != "mask"] or volumes
+    if not shown:
+        return None
+    try:
+        pixels = _windowed(_flat(batch, shown[0]))
+        mask = next((_flat(batch, item) for item in batch.fields if item.kind == "mask"), None)
+    except images.ImageError:
+        return None
+    scale = _CELL / max(pixels.shape[:2])
+    size = [max(1, round(side * scale)) for side in pixels.shape[:2]]
+    pixels = resample.resize(pixels, *size, nearest=scale > 1)
+    if mask is not None:
+        mask = resample.resize(mask, *size, nearest=True)
+        marked = np.asarray(mask.reshape(*size, -1).any(axis=2))
+        colours = mask[..., :3] if mask.shape[2:] >= (3,) else _COLOURS[mask.reshape(size).astype(np.int64) % 256]
+        pixels = np.where(marked[..., None], 0.55 * pixels + 0.45 * colours, pixels).astype(np.uint8)
+    key = batch.values["key"][0] if "key" in batch.values else f"sample {batch.positions[0]}"
+    return Image.fromarray(pixels), _caption(batch), key.decode() if isinstance(key, bytes) else str(key)
+
+
+def _flat(batch: Prepared, item: Field) -> Array:
+    """The field's picture; of a volume, the middle slice."""
+    value: Any = batch.values[item.name][0]
+    value = images.decode(value, str(item.mode), item.exif) if item.encoding else np.asarray(value)
+    if not value.size:
+        raise images.ImageError("it has no pixels")
+    while not is_picture_shape(value.shape):
+        axis = int(np.argmin(value.shape[:3]))
+        value = value.take(value.shape[axis] // 2, axis)
+    return value
+
+
+def _windowed(pixels: Array) -> Array:
+    """RGB bytes. Deeper values are spread from their 1st to their 99th percentile, as scans are viewed."""
+    if pixels.dtype != np.uint8:
+        values = np.nan_to_num(
+            np.abs(pixels) if pixels.dtype.kind == "c" else pixels.astype(np.float64), posinf=0, neginf=0
+        )
+        low, high = np.percentile(values, (1, 99))
+        low, high = (low, high) if high > low else (values.min(), values.max())
+        pixels = (np.clip((values - low) / ((high - low) or 1), 0, 1) * 255).astype(np.uint8)
+    pixels = pixels.reshape(*pixels.shape[:2], -1)
+    return np.ascontiguousarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]])
+
+
+def _caption(batch: Prepared) -> str:
+    if item := label_field(batch.fields):
+        return class_name(item, int(batch.values[item.name][0]))
+    for item in batch.fields:
+        value = batch.values[item.name][0]
+        if item.classes:
+            return ", ".join(name for name, present in zip(item.classes, value, strict=True) if present)
+        if item.kind == "text" and item.name != "key":
+            return value.decode()
+    return ""

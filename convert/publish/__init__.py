@@ -1,0 +1,1 @@
+"""Where a dataset is written, and the commit that makes it appear whole."""

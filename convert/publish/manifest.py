@@ -1,0 +1,84 @@
+"""From the receipts of all shards to a staged dataset's manifest."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from convert.publish.commit import STAGE
+from convert.publish.destination import Destination
+from convert.reports import Skipped
+from convert.shards.plan import SplitPlan
+from convert.shards.task import Receipt
+from convert.values.fields import MismatchError, common_mode, in_mode, widen_all
+from readers import limits, manifest
+from readers.digests import SEAL_BYTES, Fingerprint, bytes_digest
+from readers.errors import DatasetError
+from readers.manifest import FileEntry, Manifest, SplitEntry
+from readers.storage.store import Store, read_blocks
+from readers.text import format_size
+
+SKIPPED = "skipped.jsonl"
+
+
+def stage_manifest(
+    destination: Destination, plans: Sequence[SplitPlan], receipts: Sequence[Receipt], **records: dict[str, Any]
+) -> Manifest:
+    """`receipts` are in the plan's order. `records` are the manifest's source, options and attributes."""
+    splits = [_split(destination, plan, [item for item in receipts if item.slug == plan.slug]) for plan in plans]
+    lines = b"".join(json.dumps(asdict(item)).encode() + b"\n" for receipt in receipts for item in receipt.skipped)
+    if lines:
+        destination.write(f"{STAGE}/{SKIPPED}", lines)
+    files = (FileEntry(SKIPPED, len(lines), bytes_digest(lines)),) if lines else ()
+    finished = tuple(_fingerprinted(destination, split) for split in _with_one_mode(splits))
+    data = manifest.dump(Manifest(plans[0].preparation.options.to, finished, files=files, **records))  # type: ignore[arg-type]
+    if len(data) > limits.MANIFEST_BYTES:
+        raise DatasetError(f"the manifest would be over {format_size(limits.MANIFEST_BYTES)}. Raise --shard-size.")
+    destination.write(f"{STAGE}/{manifest.NAME}", data)
+    return manifest.parse(data, destination.location(manifest.NAME))
+
+
+def read_skipped(store: Store) -> list[Skipped]:
+    lines = [
+        line
+        for entry in store.manifest.files
+        if entry.path == SKIPPED
+        for line in store.load(entry).buffer.splitlines()
+    ]
+    return [Skipped(*(record[key] for key in ("split", "index", "key", "reason"))) for record in map(json.loads, lines)]
+
+
+def _split(destination: Destination, plan: SplitPlan, receipts: Sequence[Receipt]) -> SplitEntry:
+    fields = plan.preparation.fields
+    for receipt in receipts:
+        fields = widen_all(fields, receipt.fields, f"shard {receipt.number} of {plan.preparation.split!r}")
+    shards = tuple(receipt.entry for receipt in receipts if receipt.entry)
+    if not shards:
+        raise DatasetError(f"no sample of {plan.preparation.split!r} is left to write.")
+    return SplitEntry(plan.preparation.split, plan.slug, sum(shard.count for shard in shards), "", fields, shards)
+
+
+def _fingerprinted(destination: Destination, split: SplitEntry) -> SplitEntry:
+    fingerprint = Fingerprint(split.fields)
+    for shard in split.shards:
+        path = manifest.digests_path(split.slug, shard.number)
+        size = next(file.size for file in shard.files if file.path == path)
+        for block in read_blocks(destination.location(f"{STAGE}/{path}"), 0, size - SEAL_BYTES):
+            fingerprint.update(block)
+    return replace(split, fingerprint=fingerprint.hexdigest())
+
+
+def _with_one_mode(splits: list[SplitEntry]) -> tuple[SplitEntry, ...]:
+    """A field of image files is read in the same mode in every split."""
+    modes: dict[str, str] = {}
+    for split in splits:
+        for field in split.fields:
+            try:
+                if field.encoding:
+                    modes[field.name] = common_mode(field.kind, modes.get(field.name), str(field.mode))
+            except MismatchError as error:
+                raise DatasetError(f"field {field.name!r} of {split.name!r}: {error}.") from None
+    return tuple(
+        replace(split, fields=tuple(in_mode(f, modes[f.name]) if f.encoding else f for f in split.fields))
+        for split in splits
+    )

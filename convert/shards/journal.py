@@ -1,0 +1,85 @@
+"""What an unfinished conversion was doing and which shards it finished, so that the same command can resume."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from convert import __version__
+from convert.publish.commit import STAGE, discard_work
+from convert.publish.destination import Destination, LocalDestination
+from convert.reports import Skipped
+from convert.shards.task import Receipt
+from readers import manifest
+from readers.digests import file_digest
+from readers.manifest import WORK_FOLDER
+
+JOB = f"{WORK_FOLDER}/job.json"
+_DONE = f"{WORK_FOLDER}/done"
+
+
+@dataclass(frozen=True)
+class Job:
+    """`source` is a stamp of its listing. `probes` are the samples that an earlier plan turned out not to cover."""
+
+    source: str
+    options: dict[str, Any]
+    version: str = __version__
+    plan: str = ""
+    probes: dict[str, list[int]] = field(default_factory=dict)
+
+    def difference(self, earlier: "Job") -> str | None:
+        """Why the shards of an `earlier` job cannot be kept."""
+        if self.options != earlier.options:
+            return "the options have changed"
+        if self.source != earlier.source:
+            return "the source or the --map function has changed"
+        return None if self.version == earlier.version else f"it was begun by dsferry {earlier.version}"
+
+
+def read_job(destination: Destination) -> Job | None:
+    try:
+        return Job(**json.loads(destination.read(JOB) or b""))
+    except (TypeError, ValueError):
+        return None
+
+
+def begin(destination: Destination, job: Job) -> None:
+    discard_work(destination)
+    destination.write(JOB, json.dumps(asdict(job)).encode())
+
+
+def has_receipts(destination: Destination) -> bool:
+    return any(destination.files(_DONE))
+
+
+def write_receipt(destination: Destination, receipt: Receipt) -> None:
+    # Not synced: one that is lost or torn only means that its shard is written again.
+    document = asdict(replace(receipt, fields=tuple(replace(item, slug="x") for item in receipt.fields)))
+    destination.write(f"{_DONE}/{receipt.slug}-{receipt.number}", manifest.with_checksum(document), durable=False)
+
+
+def read_receipts(destination: Destination) -> list[Receipt]:
+    """Those whose files are still as they were written."""
+    destination.clear(f"{WORK_FOLDER}/tmp")
+    sizes = dict(destination.files(STAGE))
+
+    def is_whole(file: manifest.FileEntry) -> bool:
+        path = f"{STAGE}/{file.path}"
+        local = isinstance(destination, LocalDestination)
+        return sizes.get(path) == file.size and (not local or file_digest(destination.location(path)) == file.digest)
+
+    stored = (destination.read(path) or b"" for path, _ in list(destination.files(_DONE)))
+    receipts = [_parse_receipt(json.loads(data)) for data in stored if manifest.checksum_of(data)]
+    return [receipt for receipt in receipts if not receipt.entry or all(map(is_whole, receipt.entry.files))]
+
+
+def _parse_receipt(document: dict[str, Any]) -> Receipt:
+    return Receipt(
+        slug=document["slug"],
+        number=document["number"],
+        taken=document["taken"],
+        entry=document["entry"] and manifest.parse_shard(document["entry"]),
+        fields=tuple(manifest.parse_field(item) for item in document["fields"]),
+        skipped=[Skipped(**item) for item in document["skipped"]],
+        losses={loss: (count, example) for loss, (count, example) in document["losses"].items()},
+    )

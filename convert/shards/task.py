@@ -1,0 +1,134 @@
+"""Writing one shard: a repeatable task that depends on no other, and so can run anywhere and be run again."""
+
+import ctypes
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from convert.prepare.batch import Preparation, Prepared, add_losses, prepare
+from convert.publish.commit import STAGE
+from convert.publish.destination import Destination
+from convert.reports import Skipped
+from convert.values.columns import Split
+from convert.values.fields import stored_alike, widen_all
+from convert.writers import writer_for
+from readers.digests import file_digest, value_digests
+from readers.errors import storage_error
+from readers.loading.prefetch import prefetch
+from readers.manifest import FileEntry, ShardEntry, digests_path
+from readers.schema import Array, Field, Indices, Values
+from readers.storage.mapped import keep_freed_memory, libc
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    """`positions` are the places of `samples` in the source. Files are built under `workshop`, then staged."""
+
+    slug: str
+    number: int
+    samples: Split
+    positions: Indices
+    preparation: Preparation
+    batch_samples: int
+    threads: int
+    destination: Destination
+    workshop: str
+
+
+@dataclass
+class Receipt:
+    """What a finished task wrote and saw. There is no `entry` if none of its samples was kept."""
+
+    slug: str
+    number: int
+    taken: int
+    entry: ShardEntry | None = None
+    fields: tuple[Field, ...] = ()
+    skipped: list[Skipped] = field(default_factory=list)
+    losses: dict[str, tuple[int, str]] = field(default_factory=dict)
+
+
+class OutgrownError(Exception):
+    """Some samples have a shape, type or mode that the plan did not foresee. `args` are the split and their places."""
+
+
+def write_shard(task: ShardTask, advance: Callable[[int], None]) -> Receipt:
+    keep_freed_memory()
+    receipt = Receipt(task.slug, task.number, len(task.positions))
+    try:
+        os.makedirs(task.workshop, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=task.workshop, ignore_cleanup_errors=True) as folder:
+            entry = _write(task, Path(folder), receipt, advance)
+            if entry:
+                files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+                receipt.entry = replace(entry, files=tuple(_stage(task, Path(folder), path) for path in files))
+    except OSError as error:
+        raise storage_error(
+            f"{task.destination.root}: shard {task.number} of {task.preparation.split!r}", error
+        ) from None
+    return receipt
+
+
+def _write(task: ShardTask, folder: Path, receipt: Receipt, advance: Callable[[int], None]) -> ShardEntry | None:
+    options = replace(task.preparation.options, workers=task.threads)
+    firsts = range(0, len(task.positions), task.batch_samples)
+    # A thread helps only if there is a next batch to prepare while this one is written.
+    batches = prefetch(lambda first: _prepare(task, first), firsts, task.threads if len(firsts) > 1 else 0)
+    with (
+        closing(batches),
+        closing(writer_for(options.to)(folder, task.number, task.preparation.fields, options)) as writer,
+    ):
+        digests, seal = writer.sink(Path(digests_path(task.slug, task.number)).name), xxhash.xxh3_64()
+        for first, (batch, columns, rows) in zip(firsts, batches, strict=True):
+            if columns:
+                writer.append(columns)
+                digests.write([rows.data])
+                seal.update(rows.data)
+                _start_writeback(folder)
+            where = f"the samples from {task.positions[first]} of {task.preparation.split!r}"
+            receipt.fields = widen_all(receipt.fields, batch.fields, where)
+            receipt.skipped += batch.skipped
+            add_losses(receipt.losses, batch.losses)
+            advance(min(task.batch_samples, len(task.positions) - first))
+        if not writer.count:
+            return None
+        digests.write([seal.digest()])
+        return ShardEntry(task.number, writer.count, seal.hexdigest(), writer.finish(), ())
+
+
+def _prepare(task: ShardTask, first: int) -> tuple[Prepared, list[Values], Array]:
+    """A batch, its stored columns, and a row of digests for each sample."""
+    preparation, indices = task.preparation, np.arange(first, min(first + task.batch_samples, len(task.positions)))
+    batch = prepare(task.samples, indices, task.positions[indices], preparation)
+    if not batch.fields:
+        return batch, [], np.empty(0)
+    where = f"the samples from {batch.positions[0]} of {preparation.split!r}"
+    other_mode = batch.decoded and batch.modes != preparation.modes
+    if other_mode or not all(map(stored_alike, preparation.fields, widen_all(preparation.fields, batch.fields, where))):
+        raise OutgrownError(preparation.split, task.positions[indices].tolist())
+    columns = batch.stored(preparation.fields)
+    return batch, columns, np.stack([value_digests(values) for values in columns], axis=1)
+
+
+def _start_writeback(folder: Path) -> None:
+    """Have the disk take what was written while the next batch is prepared, so the final sync has little left."""
+    if sys.platform == "linux":
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                with suppress(OSError), open(f"{parent}/{name}", "rb", buffering=0) as file:
+                    whole_blocks = os.fstat(file.fileno()).st_size >> 21 << 21
+                    if whole_blocks:
+                        libc.sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(whole_blocks), 2)
+
+
+def _stage(task: ShardTask, folder: Path, path: Path) -> FileEntry:
+    entry = FileEntry(f"{task.slug}/{path.relative_to(folder).as_posix()}", path.stat().st_size, file_digest(path))
+    task.destination.put(path, f"{STAGE}/{entry.path}")
+    return entry

@@ -1,0 +1,57 @@
+"""Arrays in .npy and .npz files, read in place."""
+
+import io
+import math
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from convert.sources.containers.stored import Container, Stored, members
+from convert.sources.files.archives import Budget, zip_members
+from convert.sources.files.blobs import Blob, RawArray
+from convert.sources.files.tree import make_seekable
+from convert.values.columns import Column
+from readers.errors import DatasetError
+
+_PICKLED = "it holds pickled Python objects, which dsferry never runs; save plain arrays, or pick others with --field"
+
+
+def open_npz(blob: Blob, scratch: str) -> Container:
+    found = [
+        (name, member) for name, member in zip_members(blob, Budget(blob.size)) if member and name.endswith(".npy")
+    ]
+    return Container([array for name, member in found for array in open_npy(member, name[:-4], scratch, blob.name)])
+
+
+def open_npy(blob: Blob, path: str, scratch: str, file: str) -> list[Stored]:
+    header = io.BytesIO(blob.head(1 << 16))
+    try:
+        major = np.lib.format.read_magic(header)[0]
+        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, fortran, dtype = read(header)
+    except Exception as error:  # numpy evaluates the header, which can fail in many ways
+        raise DatasetError(f"{blob.name}: the NumPy header is damaged ({error}). Save it again.") from None
+    start, problem = header.tell(), _PICKLED if dtype.hasobject else None
+    if not problem and (min(shape, default=0) < 0 or blob.size < start + math.prod(shape) * dtype.itemsize):
+        problem = "it is cut short; download or save it again"
+    strides = [dtype.itemsize * math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape))]
+    # A zipped member is copied out only if it is wanted, and only once.
+    local = cache(partial(make_seekable, blob, scratch))
+
+    def open_member(names: tuple[str, ...], kind: np.dtype[Any], axis: int | None) -> Column:
+        offset, inner, sizes, steps = 0, dtype, list(shape), list(strides)
+        for name in names:
+            columns: Any = inner.base.fields
+            inner, at = columns[name][:2]
+            offset, sizes = offset + at, sizes + list(inner.shape)
+            steps += [inner.base.itemsize * math.prod(inner.shape[axis + 1 :]) for axis in range(len(inner.shape))]
+        first = (1, 0) if axis is None else (sizes.pop(axis), steps.pop(axis))
+        return RawArray(local(), start + offset, kind.base, (first[0], *sizes), (first[1], *steps))
+
+    return [
+        Stored(
+            file, "/".join([path, *names]), shape + kind.shape, kind.base, partial(open_member, names, kind), problem
+        )
+        for names, kind in members(dtype)
+    ]

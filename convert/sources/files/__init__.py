@@ -1,0 +1,1 @@
+"""Where a source's bytes are: in folders, in archives or at URLs."""

@@ -1,0 +1,135 @@
+"""Listing and globbing at a URL. A listing that fails is an error, never an empty folder."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from glob import escape
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from convert.sources.files.blobs import Blob
+from convert.sources.files.tree import Tree, is_junk, join
+from readers import manifest
+from readers.errors import DatasetError, MissingError
+from readers.storage import remote
+from readers.storage.urls import redact
+
+
+def refuse_unfinished(location: str, folders: Sequence[str], files: Sequence[str]) -> None:
+    if manifest.WORK_FOLDER in folders and manifest.NAME not in files:
+        raise DatasetError(f"{location}: this dataset is not finished. Run the command that was writing it again.")
+
+
+def _children(url: str) -> list[tuple[str, bool, dict[str, Any]]]:
+    """Each entry's name, whether it is a folder, and what is known of it."""
+
+    def run(filesystem: Any, path: str) -> list[dict[str, Any]]:
+        entries = filesystem.ls(path, detail=True)
+        if any(info["type"] == "directory" and info["name"] == f"{path.rstrip('/')}/" for info in entries):
+            raise DatasetError(
+                f"{redact(url)}//: some keys have a doubled slash, and so are in no folder. Rename them."
+            )
+        return [info for info in entries if info["name"].rstrip("/") != path.rstrip("/")]
+
+    try:
+        entries = remote.call(url, run)
+    except MissingError:
+        return []  # a folder that is only a marker
+    return [
+        (info["name"].rstrip("/").rpartition("/")[2], info["type"] == "directory" or info["name"].endswith("/"), info)
+        for info in entries
+    ]
+
+
+def glob_url(url: str) -> list[str]:
+    """What `url` stands for, as a local pattern would. fsspec's own glob passes over folders that it fails to list."""
+    parts = url.split("/")
+    first = next((at for at in range(3, len(parts)) if escape(parts[at]) != parts[at]), None)
+    if first is None or url.startswith("http"):
+        return [url]
+    found = ["/".join(parts[:first])]
+    for at in range(first, len(parts)):
+        last = at == len(parts) - 1
+        found = _descendants(found) if parts[at] == "**" else found
+        if parts[at] != "**" or last:
+            found = _matching(found, "*" if parts[at] == "**" else parts[at], only_folders=not last)
+    if not found:
+        raise DatasetError(f"{redact(url)}: nothing matches. Check the pattern.")
+    return found
+
+
+def _matching(folders: list[str], pattern: str, only_folders: bool) -> list[str]:
+    found = []
+    for folder, children in zip(folders, remote.concurrently(_children, folders), strict=True):
+        names = [name for name, is_folder, _ in children if is_folder or not only_folders]
+        shown = [name for name in names if pattern.startswith(".") or not name.startswith(".")]
+        # A name that exists is taken literally.
+        matches = [pattern] if pattern in names else [name for name in shown if fnmatchcase(name, pattern)]
+        found += [f"{folder}/{name}" for name in dict.fromkeys(matches)]
+    return found
+
+
+def _descendants(folders: list[str]) -> list[str]:
+    return folders + _descendants(_matching(folders, "*", only_folders=True)) if folders else []
+
+
+def list_remote(tree: Tree, locations: list[str], tops: list[str]) -> list[str]:
+    """Fill `tree`, a level of folders at a time, and return which of `tops` are folders."""
+    facts: dict[str, dict[str, dict[str, Any]]] = {}
+
+    def note(path: str, info: dict[str, Any]) -> None:
+        folder, _, name = path.rpartition("/")
+        tree.add_folder(folder)
+        facts.setdefault(folder, {})[name] = info
+
+    level = []
+    for location, top, info in zip(locations, tops, remote.concurrently(_describe, locations), strict=True):
+        if info["type"] == "directory":
+            level.append(top)
+        elif info["type"] == "dataset":
+            note(join(top, manifest.NAME), info)
+        else:
+            note(top, info | {"query": location.partition("?")[2] * location.startswith("http")})
+            tree.members[top] = Blob(redact(location), location, info["size"] or 0)
+    folders = [top for top in tops if top not in tree.members]
+    while level:
+        listings, parents, level = remote.concurrently(_children, [f"{tree.root}/{f}" for f in level]), level, []
+        for folder, listing in zip(parents, listings, strict=True):
+            tree.add_folder(folder)
+            names = [name for name, _, _ in listing]
+            refuse_unfinished(f"{tree.root}/{folder}", names, names)
+            for name, is_folder, info in listing:
+                if is_junk(name):
+                    tree.junk += 1
+                elif is_folder:
+                    level += [join(folder, name)] if join(folder, name) not in level[-1:] else []
+                else:
+                    note(join(folder, name), info)
+    for folder in tree.folders:
+        infos = facts.get(folder, {})
+        tree.folders[folder] = names = sorted(infos)
+        versions = ascii([_version(infos[name]) for name in names]).encode()
+        tree.status[folder] = np.array([infos[name]["size"] or 0 for name in names]), xxhash.xxh3_64_digest(versions)
+    return folders
+
+
+def _describe(url: str) -> dict[str, Any]:
+    if url.startswith("http") and "?" not in url:
+        try:  # a web server cannot be listed, but a converted dataset on one lists itself
+            info = remote.call(f"{url}/{manifest.NAME}", lambda filesystem, path: filesystem.info(path))
+            if manifest.is_ours(remote.read_range(f"{url}/{manifest.NAME}", 0, min(info["size"] or 0, 64))):
+                return info | {"type": "dataset"}
+        except DatasetError:
+            pass
+    try:
+        return remote.call(url, lambda filesystem, path: filesystem.info(path))
+    except MissingError as error:
+        raise DatasetError(f"{error}. Check the URL.") from None
+
+
+def _version(info: dict[str, Any]) -> list[Any]:
+    keys = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "created")
+    # A query may choose the file. It may also be a signature that changes each time, but then there is an ETag.
+    query = "" if info.get("ETag") else info.get("query", "")
+    return [info["size"], str(next((info[key] for key in keys if info.get(key)), "")), query]

@@ -1,0 +1,151 @@
+"""A source as a tree of files, whether it is a folder, a bucket, a glob or an archive."""
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import xxhash
+
+from convert.sources.files.blobs import Blob
+from convert.sources.files.scratch import new_file
+from readers.errors import storage_error
+from readers.schema import Array
+from readers.storage import remote
+from readers.storage.urls import is_url, redact
+
+_JUNK = frozenset({"__MACOSX", "Thumbs.db", "thumbs.db", "desktop.ini", "Desktop.ini", "@eaDir", "lost+found"})
+
+
+def is_junk(name: str) -> bool:
+    return name[:1] == "." or name in _JUNK
+
+
+def without_junk(names: list[str]) -> list[str]:
+    """`is_junk` for a whole folder, at a fraction of the cost."""
+    names.sort()
+    del names[bisect_left(names, ".") : bisect_left(names, "/")]
+    return names if _JUNK.isdisjoint(names) else [name for name in names if name not in _JUNK]
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+@dataclass
+class Tree:
+    """Paths are relative to `root` and use `/`. A file is at root/path unless it is one of `members`.
+
+    `folders` holds the sorted file names of every folder, even an empty one, with junk left out. `archives` holds the
+    members of each unpacked archive in the order in which they were packed. `split` is set where the user named one.
+    """
+
+    name: str
+    root: str
+    scratch: str
+    folders: dict[str, list[str]] = field(default_factory=dict)
+    members: dict[str, Blob] = field(default_factory=dict)
+    archives: dict[str, list[tuple[str, Blob]]] = field(default_factory=dict)
+    junk: int = 0
+    warnings: list[str] = field(default_factory=list)
+    # For each folder that has been examined, its files' sizes, and a digest of their sizes and versions.
+    status: dict[str, tuple[Array, bytes]] = field(default_factory=dict)
+    split: str | None = None
+
+    def paths(self) -> Iterator[str]:
+        return (join(folder, name) for folder, names in self.folders.items() for name in names)
+
+    def __contains__(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        names = self.folders.get(folder, [])
+        return names[(at := bisect_left(names, name)) : at + 1] == [name]
+
+    def add_folder(self, folder: str) -> list[str]:
+        """The folder's list of names, made if need be along with those of the folders above it."""
+        above = folder
+        while above not in self.folders:
+            self.folders[above] = []
+            above = above.rpartition("/")[0]
+        return self.folders[folder]
+
+    def blob(self, path: str) -> Blob:
+        if path in self.members:
+            return self.members[path]
+        folder, _, name = path.rpartition("/")
+        location = f"{self.root}/{path}"
+        if folder in self.status:
+            size = int(self.status[folder][0][bisect_left(self.folders[folder], name)])
+        else:
+            size = _stat(location)[0]
+        return Blob(location, location, size)
+
+    def shown(self, path: str) -> str:
+        return self.members[path].name if path in self.members else redact(f"{self.root}/{path}")
+
+    def stamp(self) -> str:
+        """Changes when a file is added, removed, renamed, resized or written to. For a tree with nothing unpacked."""
+        state = xxhash.xxh3_64(os.fsencode(redact(self.root)))
+        for folder, names in sorted(self.folders.items()):
+            if folder not in self.status:
+                prefix = f"{self.root}/{join(folder, '')}/"
+                facts = np.fromiter((_stat(prefix + name) for name in names), (np.int64, 2), len(names))
+                self.status[folder] = facts[:, 0].copy(), xxhash.xxh3_64_digest(facts.tobytes())
+            state.update(os.fsencode("\0".join([folder, *names, ""])) + self.status[folder][1])
+        return state.hexdigest()
+
+    def seekable(self, paths: Sequence[str]) -> list[Blob]:
+        """The files, copied to scratch space if they are remote or zipped."""
+        blobs = [self.blob(path) for path in paths]
+        if all(blob.is_seekable for blob in blobs):
+            return blobs
+        blobs = remote.concurrently(lambda blob: make_seekable(blob, self.scratch), blobs, pool="files")
+        self.members.update(zip(paths, blobs, strict=True))
+        return blobs
+
+    def inside(self, folder: str) -> "Tree":
+        """The tree below `folder`."""
+        cut = len(folder) + 1
+
+        def below(path: str) -> bool:
+            return path == folder or path.startswith(f"{folder}/")
+
+        return Tree(
+            self.name,
+            f"{self.root}/{folder}",
+            self.scratch,
+            {path[cut:]: names for path, names in self.folders.items() if below(path)},
+            {path[cut:]: blob for path, blob in self.members.items() if below(path)},
+            self.archives,
+            self.junk,
+            self.warnings,
+            {path[cut:]: facts for path, facts in self.status.items() if below(path)},
+        )
+
+
+def _stat(location: str) -> tuple[int, int]:
+    try:
+        status = os.stat(location)
+    except FileNotFoundError:
+        return 0, 0  # a broken link, which is an error only if it is read
+    except OSError as error:
+        raise storage_error(location, error) from None
+    return status.st_size, status.st_mtime_ns
+
+
+def make_seekable(blob: Blob, scratch: str) -> Blob:
+    if blob.is_seekable:
+        return blob
+    path = new_file(scratch)
+    if is_url(blob.location) and blob.location.startswith("http"):
+        # One plain request: not every web server knows ranges, or even the size.
+        def download(filesystem: object, url: str) -> None:
+            filesystem.get_file(url, path)  # type: ignore[attr-defined]
+            if blob.size and os.path.getsize(path) != blob.size:
+                raise OSError(f"got {os.path.getsize(path)} of {blob.size} bytes")
+
+        remote.call(blob.location, download)
+    else:
+        with open(path, "wb") as file:
+            file.writelines(blob.blocks())
+    return Blob(blob.name, path, os.path.getsize(path))

@@ -1,0 +1,24 @@
+"""A table as columns of text, whatever file it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+class TableError(ValueError):
+    """The file cannot be read as asked. The message gives the cause; the caller adds the file's name."""
+
+
+@dataclass
+class Table:
+    """`lines` say where each row stands in the file. `faults` say why some rows, by number, cannot be trusted.
+
+    A missing cell is empty. `classes` are the class names in their order, where the file lists them.
+    """
+
+    columns: dict[str, list[str]]
+    lines: Sequence[int]
+    faults: dict[int, str] = field(default_factory=dict)
+    classes: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.lines)

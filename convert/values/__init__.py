@@ -1,0 +1,1 @@
+"""What sources and preparation share: columns of values, field kinds and image headers."""
