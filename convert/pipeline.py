@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from convert.commands.verify import check_dataset
 from convert.options import Options
 from convert.prepare.batch import add_losses
 from convert.publish import commit
@@ -148,9 +149,7 @@ class _Conversion(Observer):
             )
 
     def _verify(self, location: str, origin: Origin) -> None:
-        from convert.commands import verify as verification
-
-        report = verification.run(location, origin, self)
+        report = check_dataset(location, origin, self)
         if not report.ok:
             commit.discard_work(self._destination)
             first = report.problems[0]

@@ -5,8 +5,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from convert.commands import tune as tuning
-from convert.commands.tune import aio, probe
+from convert.commands.tune import aio, probe, tuning
 from tests.support import SAMPLES, converted, dsferry, need, snapshot
 
 
