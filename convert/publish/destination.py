@@ -1,26 +1,22 @@
 """The folder or URL that a dataset is written to, behind the few operations that publishing needs."""
 
 import errno
-import json
 import os
 import shutil
-import socket
-import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from readers.errors import DatasetError, MissingError, StorageError
+from convert.publish import lease
+from readers.errors import DatasetError, MissingError
 from readers.manifest import WORK_FOLDER
 from readers.storage import remote
 from readers.storage.store import read_blocks, size_of
 from readers.storage.urls import is_url, locate, redact
 
 LOCK = f"{WORK_FOLDER}/lock"
-LEASE_SECONDS = 120
 
 
 class Destination(ABC):
@@ -72,9 +68,6 @@ class Destination(ABC):
 
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Make the files' names survive a power cut."""
-
-    def _busy(self, holder: str = "") -> DatasetError:
-        return DatasetError(f"{self.root}: another dsferry is writing here{holder}. Wait for it, or stop it.")
 
 
 def open_destination(location: str | os.PathLike[str]) -> Destination:
@@ -161,7 +154,7 @@ class LocalDestination(Destination):
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise self._busy() from None
+            raise lease.busy(self.root) from None
         try:
             yield
         finally:
@@ -185,6 +178,9 @@ class RemoteDestination(Destination):
 
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
         remote.call(self.location(path), lambda filesystem, key: _parent_made(filesystem, key).pipe_file(key, data))
+
+    def create(self, path: str, data: bytes) -> None:
+        remote.call(self.location(path), lambda fs, key: _parent_made(fs, key).pipe_file(key, data, mode="create"))
 
     def put(self, file: Path, path: str) -> None:
         def upload(filesystem: Any, key: str) -> None:
@@ -218,63 +214,8 @@ class RemoteDestination(Destination):
     def clear(self, folder: str) -> None:
         self.delete([path for path, _ in self.files(folder)])
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """A lease: an object that is created only if absent, and rewritten while its holder lives."""
-        holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": os.urandom(8).hex()}
-        stop = threading.Event()
-
-        def lease() -> bytes:
-            return json.dumps(holder | {"time": time.time()}).encode()
-
-        def renew() -> None:
-            while not stop.wait(LEASE_SECONDS / 6):
-                with suppress(StorageError):
-                    self.write(LOCK, lease())
-
-        self._drop_stale_lease()
-        try:
-            remote.call(
-                self.location(LOCK), lambda fs, key: _parent_made(fs, key).pipe_file(key, lease(), mode="create")
-            )
-        except FileExistsError:
-            if holder["token"] != self._lease().get("token"):  # a retried request meets its own first attempt
-                raise self._busy() from None
-        renewer = threading.Thread(target=renew, daemon=True)
-        renewer.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            renewer.join()
-            with suppress(StorageError):
-                self.delete([LOCK])
-
-    def _lease(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self.read(LOCK) or b"{}"))
-        except (TypeError, ValueError):
-            return {"time": 0}
-
-    def _drop_stale_lease(self) -> None:
-        if lease := self._lease():
-            dead = lease.get("host") == socket.gethostname() and not _is_alive(lease["pid"])
-            if not dead and time.time() - lease.get("time", 0) < LEASE_SECONDS:
-                raise self._busy(
-                    f" (process {lease['pid']} on {lease['host']}; a dead one's lock lapses in {LEASE_SECONDS} s)"
-                )
-            self.delete([LOCK])
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        if os.name == "posix":
-            os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True
+    def lock(self) -> AbstractContextManager[None]:
+        return lease.held(self, LOCK)
 
 
 def _is_s3(filesystem: Any) -> bool:

@@ -1,0 +1,90 @@
+"""The lock on a remote destination: an object that is created only if absent, and rewritten while its holder lives."""
+
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from readers.errors import DatasetError, StorageError
+
+LEASE_SECONDS = 120
+
+
+class Objects(Protocol):
+    """What a lease needs of a destination."""
+
+    root: str
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def write(self, path: str, data: bytes) -> None: ...
+
+    def create(self, path: str, data: bytes) -> None:
+        """Write in one step, or raise FileExistsError."""
+
+    def delete(self, paths: list[str]) -> None: ...
+
+
+def busy(root: str, holder: str = "") -> DatasetError:
+    return DatasetError(f"{root}: another dsferry is writing here{holder}. Wait for it, or stop it.")
+
+
+@contextmanager
+def held(objects: Objects, path: str) -> Iterator[None]:
+    holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": os.urandom(8).hex()}
+    stop = threading.Event()
+
+    def lease() -> bytes:
+        return json.dumps(holder | {"time": time.time()}).encode()
+
+    def renew() -> None:
+        while not stop.wait(LEASE_SECONDS / 6):
+            with suppress(StorageError):
+                objects.write(path, lease())
+
+    _drop_if_stale(objects, path)
+    try:
+        objects.create(path, lease())
+    except FileExistsError:
+        if holder["token"] != _read(objects, path).get("token"):  # a retried request meets its own first attempt
+            raise busy(objects.root) from None
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        renewer.join()
+        with suppress(StorageError):
+            objects.delete([path])
+
+
+def _read(objects: Objects, path: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(objects.read(path) or b"{}"))
+    except (TypeError, ValueError):
+        return {"time": 0}
+
+
+def _drop_if_stale(objects: Objects, path: str) -> None:
+    if lease := _read(objects, path):
+        dead = lease.get("host") == socket.gethostname() and not _is_alive(lease["pid"])
+        if not dead and time.time() - lease.get("time", 0) < LEASE_SECONDS:
+            holder = f" (process {lease['pid']} on {lease['host']}; a dead one's lock lapses in {LEASE_SECONDS} s)"
+            raise busy(objects.root, holder)
+        objects.delete([path])
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        if os.name == "posix":
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
