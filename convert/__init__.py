@@ -26,10 +26,10 @@ __all__ = [
 __version__ = "1.0.0"
 
 # Imported on first use, so that `dsferry --help` does not wait for numpy.
-_HOMES = {"convert": "pipeline", "verify": "commands.verify"}
+_MODULES = {"convert": "pipeline", "verify": "commands.verify"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'convert' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"convert.{_HOMES.get(name, 'reports')}"), name)
+    return getattr(importlib.import_module(f"convert.{_MODULES.get(name, 'reports')}"), name)

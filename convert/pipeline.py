@@ -100,7 +100,7 @@ class _Conversion(Observer):
         stamp = origin.stamp()
         try:
             written = write_shards(
-                source, options, journal.Job(stamp, options.recorded()), destination, self._scratch, self
+                source, options, journal.Intent(stamp, options.recorded()), destination, self._scratch, self
             )
         except DatasetError:
             self._expect_unchanged(origin)
@@ -117,7 +117,7 @@ class _Conversion(Observer):
         records = {"source": origin.record() | facts, "options": options.recorded(), "attributes": source.attributes}
         staged = stage_manifest(destination, written.plans, written.receipts, **records)
         if options.verify:
-            self._verify(destination.location(commit.STAGE), origin)
+            self._verify(destination.location(commit.PENDING), origin)
         commit.publish(destination, staged)
         return self._report(written.resumed)
 

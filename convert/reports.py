@@ -130,7 +130,7 @@ class Observer:
     def warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
 
-    def begin(self, stage: str, total: int, unit: str = "samples") -> None:
+    def begin(self, phase: str, total: int, unit: str = "samples") -> None:
         pass
 
     def advance(self, amount: int) -> None:

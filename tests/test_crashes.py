@@ -135,7 +135,9 @@ def test_resume_keeps_only_what_is_still_right(src, dst, change):
     if change == "source":
         source(path, 50)
     elif change == "version":
-        (dst / journal.JOB).write_text((dst / journal.JOB).read_text().replace(convert.__version__, "0.0.1"))
+        (dst / journal.INTENT_FILE).write_text(
+            (dst / journal.INTENT_FILE).read_text().replace(convert.__version__, "0.0.1")
+        )
     elif change == "damage":
         (dst / ".dsferry/new/train/label-00000.bin").write_bytes(bytes(32))
     report = converted(path, dst, **({} if change == "options" else SIZE))

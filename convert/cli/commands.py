@@ -103,11 +103,11 @@ def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bo
     return 0
 
 
-@dsferry.command()
-@click.argument("jobs", metavar="JOBS.toml")
+@dsferry.command("batch")
+@click.argument("path", metavar="JOBS.toml")
 @flags.as_json
 @flags.debug
-def batch(jobs: str, as_json: bool) -> int:
+def run_jobs(path: str, as_json: bool) -> int:
     """Run many conversions, skipping those that are current and going on past failures.
 
     \b
@@ -124,13 +124,13 @@ def batch(jobs: str, as_json: bool) -> int:
       resize = 256
     """
     from convert.cli import printing, reports
-    from convert.commands import jobs as batches
+    from convert.commands import jobs
 
     outcomes = []
-    for job in batches.load_jobs(jobs):
+    for job in jobs.load_jobs(path):
         with printing.Terminal(quiet=as_json, prefix=f"{job.name}: ") as terminal:
-            outcomes.append(batches.run_job(job, terminal))
-    (printing.json if as_json else reports.batch)(outcomes)
+            outcomes.append(jobs.run_job(job, terminal))
+    (printing.json if as_json else reports.jobs)(outcomes)
     return max({"failed": 2, "different": 1}.get(outcome.status, 0) for outcome in outcomes)
 
 

@@ -64,13 +64,13 @@ class Terminal(Observer):
     def warn(self, message: str) -> None:
         self._say(f"warning: {message}", err=True)
 
-    def begin(self, stage: str, total: int, unit: str = "samples") -> None:
+    def begin(self, phase: str, total: int, unit: str = "samples") -> None:
         self._close_bar()
         if sys.stderr.isatty():
             from tqdm import tqdm
 
             self._bar = tqdm(
-                desc=printable(self._prefix + stage), total=total, unit=f" {unit}", unit_scale=True, leave=False
+                desc=printable(self._prefix + phase), total=total, unit=f" {unit}", unit_scale=True, leave=False
             )
 
     def advance(self, amount: int) -> None:

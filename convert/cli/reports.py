@@ -31,15 +31,18 @@ def error(failure: Exception) -> None:
 
 def fields(by_split: dict[str, Sequence[Field]]) -> None:
     """Each field once, saying which splits have it if not all do."""
-    homes: dict[tuple[str, str], list[str]] = {}
+    splits_with: dict[tuple[str, str], list[str]] = {}
     for split, items in by_split.items():
         for item in items:
-            classes = (
-                f", {counted(len(item.classes), 'class', 'classes')}: {listed(item.classes)}" if item.classes else ""
-            )
-            homes.setdefault((item.name, item.describe() + classes), []).append(split)
-    where = {key: "" if len(splits) == len(by_split) else f" (in {', '.join(splits)})" for key, splits in homes.items()}
-    table([[name, description + where[name, description]] for name, description in homes])
+            description = item.describe()
+            if item.classes:
+                description += f", {counted(len(item.classes), 'class', 'classes')}: {listed(item.classes)}"
+            splits_with.setdefault((item.name, description), []).append(split)
+    rows = []
+    for (name, description), splits in splits_with.items():
+        where = "" if len(splits) == len(by_split) else f" (in {', '.join(splits)})"
+        rows.append([name, description + where])
+    table(rows)
 
 
 def conversion(report: ConvertReport) -> None:
@@ -174,7 +177,7 @@ def _pairs(examples: Sequence[Sequence[str]]) -> str:
     return ", such as " + "; ".join(" = ".join(map(repr, pair)) for pair in examples[:2]) if examples else ""
 
 
-def batch(outcomes: Sequence["Outcome"]) -> None:
+def jobs(outcomes: Sequence["Outcome"]) -> None:
     def number(value: int | None) -> str:
         return "" if value is None else f"{value:,}"
 

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from convert.publish import commit
 from convert.publish.destination import Destination, LocalDestination, open_destination
 from convert.reports import Observer
-from convert.shards.journal import JOB
+from convert.shards.journal import INTENT_FILE
 from convert.sources.origin import refuse_overlap
 from readers import manifest
 from readers.digests import file_digest
@@ -47,7 +47,7 @@ def stage(dataset: str, folder: str, observer: Observer) -> str:
             raise replaced(store.root)
         destination.sync(entry.path for entry in entries)
         destination.write(manifest.NAME, data)
-        destination.delete([JOB])
+        destination.delete([INTENT_FILE])
     except OSError as error:
         raise storage_error(str(error.filename or destination.root), error) from None
     return destination.root
@@ -56,7 +56,7 @@ def stage(dataset: str, folder: str, observer: Observer) -> str:
 def _claim(destination: Destination, store: Store) -> None:
     """Mark the folder as this dataset's copy. There is no lock, so that every rank can run the same command."""
     claim = json.dumps({"stage": store.manifest.checksum}).encode()
-    earlier = destination.read(JOB)
+    earlier = destination.read(INTENT_FILE)
     present = commit.read_manifest(destination)
     if (present and present.checksum != store.manifest.checksum) or earlier not in (None, claim):
         raise DatasetError(
@@ -66,6 +66,8 @@ def _claim(destination: Destination, store: Store) -> None:
         try:
             commit.expect_only_ours(destination)
         except DatasetError:
-            if not destination.read(JOB) and not commit.read_manifest(destination):  # unless another rank just began
+            if not destination.read(INTENT_FILE) and not commit.read_manifest(
+                destination
+            ):  # unless another rank just began
                 raise DatasetError(f"{destination.root}: holds other files. Name a new or empty folder.") from None
-        destination.write(JOB, claim)
+        destination.write(INTENT_FILE, claim)

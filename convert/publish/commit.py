@@ -1,7 +1,7 @@
-"""Publishing a staged dataset: the old manifest goes first and the new one comes last.
+"""Publishing a pending dataset: the old manifest goes first and the new one comes last.
 
-Shards are staged as a whole dataset inside the work folder. Once its manifest is renamed to READY, every later step
-can be repeated, so whoever next takes the lock finishes what a crash interrupted.
+Shards gather as a whole dataset in PENDING, inside the work folder. Once its manifest is renamed to READY, every later
+step can be repeated, so whoever next takes the lock finishes what a crash interrupted.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from readers.formats.lmdb import LOCK_NAME
 from readers.manifest import WORK_FOLDER, Manifest
 from readers.text import listed
 
-STAGE = f"{WORK_FOLDER}/new"
+PENDING = f"{WORK_FOLDER}/new"
 _READY = f"{WORK_FOLDER}/ready.json"
 _RETIRED = f"{WORK_FOLDER}/retired.json"
 _LEFT_BY_FILE_MANAGERS = (".DS_Store", "Thumbs.db", "desktop.ini")
@@ -39,7 +39,7 @@ def _paths(manifests: Iterable[Manifest | None]) -> set[str]:
 
 def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None:
     try:
-        current, *pending = (read_manifest(destination, path) for path in (manifest.NAME, _READY, _RETIRED))
+        current, *in_transit = (read_manifest(destination, path) for path in (manifest.NAME, _READY, _RETIRED))
     except DatasetError as error:
         cause = getattr(error, "cause", None)
         if cause is None:
@@ -48,7 +48,7 @@ def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None
             f"{destination.root}: {cause}, so its files cannot be told from yours. "
             "Delete it, or name another destination."
         ) from None
-    ours = _paths([current, *pending]) | set(also) | ({manifest.NAME} if current else set())
+    ours = _paths([current, *in_transit]) | set(also) | ({manifest.NAME} if current else set())
     others = list(islice((path for path, _ in destination.files() if path not in ours and not is_incidental(path)), 3))
     if others:
         raise DatasetError(
@@ -57,10 +57,10 @@ def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None
         )
 
 
-def publish(destination: Destination, staged: Manifest) -> None:
+def publish(destination: Destination, pending: Manifest) -> None:
     expect_only_ours(destination)
-    destination.sync(f"{STAGE}/{file.path}" for file in staged.all_files())
-    destination.move([(f"{STAGE}/{manifest.NAME}", _READY)])
+    destination.sync(f"{PENDING}/{file.path}" for file in pending.all_files())
+    destination.move([(f"{PENDING}/{manifest.NAME}", _READY)])
     finish_publishing(destination)
 
 
@@ -74,8 +74,8 @@ def finish_publishing(destination: Destination) -> None:
     obsolete = _paths([read_manifest(destination, _RETIRED)]) - wanted
     locks = [path.replace("/data.mdb", f"/{LOCK_NAME}") for path in obsolete if path.endswith("/data.mdb")]
     destination.delete([*obsolete, *locks])
-    waiting = [path.removeprefix(f"{STAGE}/") for path, _ in destination.files(STAGE)]
-    destination.move([(f"{STAGE}/{path}", path) for path in waiting if path in wanted])
+    waiting = [path.removeprefix(f"{PENDING}/") for path, _ in destination.files(PENDING)]
+    destination.move([(f"{PENDING}/{path}", path) for path in waiting if path in wanted])
     destination.move([(_READY, manifest.NAME)])
     discard_work(destination)
 

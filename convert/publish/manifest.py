@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from convert.publish.commit import STAGE
+from convert.publish.commit import PENDING
 from convert.publish.destination import Destination
 from convert.reports import Skipped
 from convert.shards.plan import SplitPlan
@@ -28,13 +28,13 @@ def stage_manifest(
     splits = [_split(destination, plan, [item for item in receipts if item.slug == plan.slug]) for plan in plans]
     lines = b"".join(json.dumps(asdict(item)).encode() + b"\n" for receipt in receipts for item in receipt.skipped)
     if lines:
-        destination.write(f"{STAGE}/{SKIPPED}", lines)
+        destination.write(f"{PENDING}/{SKIPPED}", lines)
     files = (FileEntry(SKIPPED, len(lines), bytes_digest(lines)),) if lines else ()
     finished = tuple(_fingerprinted(destination, split) for split in _with_one_mode(splits))
     data = manifest.dump(Manifest(plans[0].preparation.options.to, finished, files=files, **records))  # type: ignore[arg-type]
     if len(data) > limits.MANIFEST_BYTES:
         raise DatasetError(f"the manifest would be over {format_size(limits.MANIFEST_BYTES)}. Raise --shard-size.")
-    destination.write(f"{STAGE}/{manifest.NAME}", data)
+    destination.write(f"{PENDING}/{manifest.NAME}", data)
     return manifest.parse(data, destination.location(manifest.NAME))
 
 
@@ -63,7 +63,7 @@ def _fingerprinted(destination: Destination, split: SplitEntry) -> SplitEntry:
     for shard in split.shards:
         path = manifest.digests_path(split.slug, shard.number)
         size = next(file.size for file in shard.files if file.path == path)
-        for block in read_blocks(destination.location(f"{STAGE}/{path}"), 0, size - SEAL_BYTES):
+        for block in read_blocks(destination.location(f"{PENDING}/{path}"), 0, size - SEAL_BYTES):
             fingerprint.update(block)
     return replace(split, fingerprint=fingerprint.hexdigest())
 

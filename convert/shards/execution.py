@@ -33,20 +33,20 @@ class Written:
 
 
 def write_shards(
-    source: Source, options: Options, job: journal.Job, destination: Destination, scratch: str, observer: Observer
+    source: Source, options: Options, intent: journal.Intent, destination: Destination, scratch: str, observer: Observer
 ) -> Written:
-    earlier = journal.read_job(destination)
-    if earlier and (difference := job.difference(earlier)):
+    earlier = journal.read_intent(destination)
+    if earlier and (difference := intent.difference(earlier)):
         observer.warn(f"starting again rather than resuming the unfinished conversion, because {difference}")
     elif earlier:
-        job = replace(job, probes=earlier.probes)
+        intent = replace(intent, probes=earlier.probes)
     for attempt in range(_MOST_PLANS):
-        plans = make_plan(source, options, job.probes)
-        job = replace(job, plan=plan_stamp(plans))
+        plans = make_plan(source, options, intent.probes)
+        intent = replace(intent, plan=plan_stamp(plans))
         if not attempt and FORMATS[options.to].min_shards > 1 and any(map(is_sorted_by_class, plans[:1])):
             observer.warn("the samples are sorted by class, which streaming readers train badly on; pass --shuffle 0")
-        if job != earlier:
-            journal.begin(destination, job)
+        if intent != earlier:
+            journal.begin(destination, intent)
         try:
             return _run(plans, options, destination, scratch, observer)
         except OutgrownError as outgrown:
@@ -54,7 +54,7 @@ def write_shards(
             observer.note(
                 f"samples from {positions[0]} of {split!r} differ in size or mode from the first; starting again"
             )
-            job = replace(job, probes=job.probes | {split: job.probes.get(split, []) + positions})
+            intent = replace(intent, probes=intent.probes | {split: intent.probes.get(split, []) + positions})
     raise DatasetError("the --map function keeps giving new shapes or types for the same samples. Make it repeatable.")
 
 
@@ -73,9 +73,9 @@ def _run(
     workers = options.workers or cores()
     processes = min(workers, len(todo)) if _wants_processes(plans, options) else 1
     if isinstance(destination, LocalDestination):
-        workshop = destination.location(f"{WORK_FOLDER}/tmp")
+        build_folder = destination.location(f"{WORK_FOLDER}/tmp")
     else:
-        workshop = tempfile.gettempdir() if options.engine == "ray" else scratch
+        build_folder = tempfile.gettempdir() if options.engine == "ray" else scratch
     remaining = sum(plan.bounds[number + 1] - plan.bounds[number] for plan, number in todo)
 
     def tasks() -> Iterator[ShardTask]:
@@ -93,7 +93,7 @@ def _run(
                 plan.batch_samples,
                 threads,
                 destination,
-                workshop,
+                build_folder,
             )
 
     with closing(_engine(tasks(), processes, options, observer)) as receipts:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from convert import __version__
-from convert.publish.commit import STAGE, discard_work
+from convert.publish.commit import PENDING, discard_work
 from convert.publish.destination import Destination, LocalDestination
 from convert.reports import Skipped
 from convert.shards.task import Receipt
@@ -13,13 +13,16 @@ from readers import manifest
 from readers.digests import file_digest
 from readers.manifest import WORK_FOLDER
 
-JOB = f"{WORK_FOLDER}/job.json"
+INTENT_FILE = f"{WORK_FOLDER}/job.json"
 _DONE = f"{WORK_FOLDER}/done"
 
 
 @dataclass(frozen=True)
-class Job:
-    """`source` is a stamp of its listing. `probes` are the samples that an earlier plan turned out not to cover."""
+class Intent:
+    """What a conversion set out to write.
+
+    `source` is a stamp of its listing. `probes` are the samples that an earlier plan turned out not to cover.
+    """
 
     source: str
     options: dict[str, Any]
@@ -27,8 +30,8 @@ class Job:
     plan: str = ""
     probes: dict[str, list[int]] = field(default_factory=dict)
 
-    def difference(self, earlier: "Job") -> str | None:
-        """Why the shards of an `earlier` job cannot be kept."""
+    def difference(self, earlier: "Intent") -> str | None:
+        """Why the shards of an `earlier` intent cannot be kept."""
         if self.options != earlier.options:
             return "the options have changed"
         if self.source != earlier.source:
@@ -36,16 +39,16 @@ class Job:
         return None if self.version == earlier.version else f"it was begun by dsferry {earlier.version}"
 
 
-def read_job(destination: Destination) -> Job | None:
+def read_intent(destination: Destination) -> Intent | None:
     try:
-        return Job(**json.loads(destination.read(JOB) or b""))
+        return Intent(**json.loads(destination.read(INTENT_FILE) or b""))
     except (TypeError, ValueError):
         return None
 
 
-def begin(destination: Destination, job: Job) -> None:
+def begin(destination: Destination, intent: Intent) -> None:
     discard_work(destination)
-    destination.write(JOB, json.dumps(asdict(job)).encode())
+    destination.write(INTENT_FILE, json.dumps(asdict(intent)).encode())
 
 
 def has_receipts(destination: Destination) -> bool:
@@ -61,10 +64,10 @@ def write_receipt(destination: Destination, receipt: Receipt) -> None:
 def read_receipts(destination: Destination) -> list[Receipt]:
     """Those whose files are still as they were written."""
     destination.clear(f"{WORK_FOLDER}/tmp")
-    sizes = dict(destination.files(STAGE))
+    sizes = dict(destination.files(PENDING))
 
     def is_whole(file: manifest.FileEntry) -> bool:
-        path = f"{STAGE}/{file.path}"
+        path = f"{PENDING}/{file.path}"
         local = isinstance(destination, LocalDestination)
         return sizes.get(path) == file.size and (not local or file_digest(destination.location(path)) == file.digest)
 

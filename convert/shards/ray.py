@@ -33,9 +33,9 @@ def connected() -> Iterator[Any]:
         ray.shutdown()
 
 
-def _run_task(task: ShardTask, job: journal.Job | None) -> Receipt:
+def _run_task(task: ShardTask, intent: journal.Intent | None) -> Receipt:
     node = require("ray", "ray").util.get_node_ip_address()
-    if journal.read_job(task.destination) != job:
+    if journal.read_intent(task.destination) != intent:
         raise DatasetError(
             f"{task.destination.root}: the Ray node at {node} does not see this destination. "
             "Use a folder that every node mounts at the same path, or an s3:// URL."
@@ -52,14 +52,14 @@ def run(tasks: Iterator[ShardTask], most: int | None, advance: Callable[[int], N
     with connected() as ray:
         remote = ray.remote(num_cpus=1, max_retries=RETRIES, retry_exceptions=[StorageError])(_run_task)
         running: list[Any] = []
-        job = None
+        intent = None
         try:
             while True:
                 # Enough waiting tasks to keep every CPU busy and let the cluster grow, but never the whole plan.
                 window = most or 2 * int(ray.cluster_resources().get("CPU", 0)) + 2
                 for task in islice(tasks, max(0, window - len(running))):
-                    job = job or journal.read_job(task.destination)
-                    running.append(remote.remote(replace(task, threads=1), job))
+                    intent = intent or journal.read_intent(task.destination)
+                    running.append(remote.remote(replace(task, threads=1), intent))
                 if not running:
                     return
                 (finished,), running = ray.wait(running)

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from convert.prepare.batch import Preparation, Prepared, add_losses, prepare
-from convert.publish.commit import STAGE
+from convert.publish.commit import PENDING
 from convert.publish.destination import Destination
 from convert.reports import Skipped
 from convert.values.columns import Split
@@ -29,7 +29,7 @@ from readers.storage.mapped import keep_freed_memory, libc
 
 @dataclass(frozen=True)
 class ShardTask:
-    """`positions` are the places of `samples` in the source. Files are built under `workshop`, then staged."""
+    """`positions` are the places of `samples` in the source. Files stay under `build_folder` until they are whole."""
 
     slug: str
     number: int
@@ -39,7 +39,7 @@ class ShardTask:
     batch_samples: int
     threads: int
     destination: Destination
-    workshop: str
+    build_folder: str
 
 
 @dataclass
@@ -63,12 +63,12 @@ def write_shard(task: ShardTask, advance: Callable[[int], None]) -> Receipt:
     keep_freed_memory()
     receipt = Receipt(task.slug, task.number, len(task.positions))
     try:
-        os.makedirs(task.workshop, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=task.workshop, ignore_cleanup_errors=True) as folder:
+        os.makedirs(task.build_folder, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=task.build_folder, ignore_cleanup_errors=True) as folder:
             entry = _write(task, Path(folder), receipt, advance)
             if entry:
                 files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-                receipt.entry = replace(entry, files=tuple(_stage(task, Path(folder), path) for path in files))
+                receipt.entry = replace(entry, files=tuple(_hand_over(task, Path(folder), path) for path in files))
     except OSError as error:
         raise storage_error(
             f"{task.destination.root}: shard {task.number} of {task.preparation.split!r}", error
@@ -128,7 +128,7 @@ def _start_writeback(folder: Path) -> None:
                         libc.sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(whole_blocks), 2)
 
 
-def _stage(task: ShardTask, folder: Path, path: Path) -> FileEntry:
+def _hand_over(task: ShardTask, folder: Path, path: Path) -> FileEntry:
     entry = FileEntry(f"{task.slug}/{path.relative_to(folder).as_posix()}", path.stat().st_size, file_digest(path))
-    task.destination.put(path, f"{STAGE}/{entry.path}")
+    task.destination.put(path, f"{PENDING}/{entry.path}")
     return entry
