@@ -47,7 +47,8 @@ def fields(by_split: dict[str, Sequence[Field]]) -> None:
 
 def conversion(report: ConvertReport) -> None:
     if report.up_to_date:
-        say(f"{report.destination} is up to date{' and verified' * report.verified}; nothing was written.")
+        state = "up to date and verified" if report.verified else "up to date"
+        say(f"{report.destination} is {state}; nothing was written.")
     else:
         verb = "Wrote and verified" if report.verified else "Wrote"
         say(f"{verb} {report.destination} as {report.format} in {report.seconds:.1f} s.")
@@ -89,7 +90,7 @@ def _place(problem: Problem) -> str:
 
 def verification(report: VerifyReport, err: bool = False) -> None:
     if report.ok:
-        proof = "match their digests" + " and equal the source" * report.compared
+        proof = "match their digests and equal the source" if report.compared else "match their digests"
         skipped = f" {counted(report.skipped, 'bad sample')} skipped at conversion." if report.skipped else ""
         say(f"OK: {counted(report.samples, 'sample')} in {counted(report.files, 'file')} {proof}.{skipped}")
         return
@@ -109,13 +110,12 @@ def inspection(report: "Inspection") -> None:
     for warning in report.warnings:
         say(f"warning: {warning}", err=True)
     say("Splits:")
-    table(
-        [
-            [name, counted(split.count, "sample"), "about " * (not report.format) + format_size(split.size)]
-            + ([counted(split.shards, "shard"), split.fingerprint or ""] if split.shards else [])
-            for name, split in report.splits.items()
-        ]
-    )
+    rows = []
+    for name, split in report.splits.items():
+        size = format_size(split.size) if report.format else f"about {format_size(split.size)}"
+        stored = [counted(split.shards, "shard"), split.fingerprint or ""] if split.shards else []
+        rows.append([name, counted(split.count, "sample"), size, *stored])
+    table(rows)
     say("Fields:" if report.format else "Fields, judged from a few samples:")
     fields({name: split.fields for name, split in report.splits.items()})
     _balance(report)

@@ -95,13 +95,10 @@ def _job(settings: dict[str, Any], folder: str) -> Job:
         return f"{named[1]}={pattern_beside(named[2])}" if named else pattern_beside(pattern)
 
     name, src, dst = (settings.pop(key, None) for key in ("name", "src", "dst"))
-    src = (
-        [f"{split}={path}" for split, path in src.items()]
-        if isinstance(src, dict)
-        else src
-        if isinstance(src, list)
-        else [src]
-    )
+    if isinstance(src, dict):
+        src = [f"{split}={path}" for split, path in src.items()]
+    elif not isinstance(src, list):
+        src = [src]
     if not src or not all(isinstance(text, str) and text for text in [*src, dst]):
         raise DatasetError("needs `src` (a path, or a list of them) and `dst`.")
     if isinstance(settings.get("scratch"), str):
@@ -113,7 +110,8 @@ def _job(settings: dict[str, Any], folder: str) -> Job:
     options = Options.of(settings)
     writer_for(options.to).check_available(options)
     if options.map:
-        sys.path += [folder] * (folder not in sys.path)
+        if folder not in sys.path:
+            sys.path.append(folder)
         user_function.load_function(options.map)
     return Job(str(name or redact(dst)), list(map(source, src)), locate(beside(dst)), options)
 

@@ -78,7 +78,7 @@ def _webdataset(path: str, split: SplitEntry, shard: ShardEntry, field: Field) -
 def _h5py(path: str, split: SplitEntry, shard: ShardEntry, field: Field) -> Iterator[str]:
     name = hdf5.dataset_name(field)
     where = f"slice(*file[{f'{hdf5.OFFSETS_GROUP}/{name}'!r}][0:2])" if field.varying_axes else "0"
-    yield "import h5py" + ", hdf5plugin" * (shard.layout["compression"] == "zstd")
+    yield "import h5py, hdf5plugin" if shard.layout["compression"] == "zstd" else "import h5py"
     yield f"with h5py.File({path!r}) as file:"
     yield f"    first = file[{name!r}][{where}]"
 

@@ -32,7 +32,8 @@ def run(tasks: Iterator[ShardTask], count: int, advance: Callable[[int], None]) 
             worker, message = messages.get()
             if isinstance(message, Receipt):
                 yield message
-                busy -= not worker.give(next(tasks, None))
+                if not worker.give(next(tasks, None)):
+                    busy -= 1
             elif isinstance(message, BaseException):
                 raise message
             elif worker.task:
@@ -83,7 +84,8 @@ class _Worker:
         code = self._process.returncode or 0
         if code >= 0:
             return f"exited with status {code}"
-        return f"was killed ({signal.strsignal(-code)}{'; if memory ran out, lower --workers' * (code == -9)})"
+        advice = "; if memory ran out, lower --workers" if code == -9 else ""
+        return f"was killed ({signal.strsignal(-code)}{advice})"
 
     def end(self) -> None:
         self._process.kill()

@@ -106,9 +106,8 @@ class Writer(ShardWriter):
                     self._numbers(np.append(0, counts.cumsum()).astype(np.int32)), array
                 )
             return array, starts(lengths(bodies)), flat.nbytes, raw_bytes(flat[:8]).tobytes()
-        prefixes = (
-            [b""] * len(bodies) if field.is_blob else headers(values, _tiff_header if form == "tiff" else npy_header)
-        )
+        header = _tiff_header if form == "tiff" else npy_header
+        prefixes = [b""] * len(bodies) if field.is_blob else headers(values, header)
         skips = lengths(prefixes)
         sizes = skips + lengths(bodies)
         data = b"".join(part for pair in zip(prefixes, bodies, strict=True) for part in pair)

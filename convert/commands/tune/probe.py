@@ -73,7 +73,7 @@ def sweep(target: Target, seconds: float, observer: Observer) -> dict[str, list[
         and min(size for _, size in target.files) >= target.block
     ):
         probes = {"fio": with_fio} | probes
-    overhead = _FIO_START_SECONDS * ("fio" in probes)
+    overhead = _FIO_START_SECONDS if "fio" in probes else 0
     each = max(0.05, (seconds / len(DEPTHS) - overhead) / len(probes))
     observer.begin("probing storage", len(DEPTHS) * len(probes), "runs")
     curves: dict[str, list[Point]] = {}
