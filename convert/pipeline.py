@@ -2,25 +2,27 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from convert.commands.verify import check_dataset
 from convert.options import Options
-from convert.prepare.batch import add_losses
+from convert.progress import Observer, Recorder
 from convert.publish import commit
 from convert.publish.destination import Destination, open_destination
-from convert.publish.manifest import read_skipped, stage_manifest
+from convert.publish.existing import is_current
+from convert.publish.manifest import read_skipped, write_manifest
 from convert.publish.scratch import scratch_space
-from convert.reports import ConvertReport, Observer, VerificationError, summarise
+from convert.reports import ConvertReport, VerificationError, summarise
 from convert.shards import journal
 from convert.shards.execution import write_shards
+from convert.shards.written import Written
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap
+from convert.values.columns import Source
 from convert.writers import writer_for
-from readers.errors import DamagedError, DatasetError, StorageError, storage_error
-from readers.manifest import Manifest
+from readers.errors import DatasetError, StorageError, storage_error
 from readers.storage.store import Store
-from readers.text import counted
 
 
 def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **options: Any) -> ConvertReport:
@@ -43,133 +45,113 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
     destination = open_destination(dst)
     writer_for(options.to).check_available(options)
     refuse_overlap(src, destination.root, options.scratch)
+    with _holding(destination, options) as scratch:
+        began, recorder = time.monotonic(), Recorder(observer)
+        commit.finish_publishing(destination)
+        origin = Origin(src, options, scratch)
+
+        if is_current(destination, origin, options):
+            if options.verify:
+                _verify(destination, destination.root, origin, recorder)
+            commit.discard_work(destination)
+            return _report(destination, options, recorder, began, None)
+
+        source = _open_source(origin, recorder)
+        intent = journal.Intent(origin.stamp(), options.recorded())
+        with _source_at_rest(destination, origin):
+            written = write_shards(source, options, intent, destination, scratch, recorder)
+        for message in written.warnings():
+            recorder.warn(message)
+
+        facts = {"kind": source.kind, "stamp": intent.source, "dropped": written.dropped(), "modes": written.modes()}
+        records = {"source": origin.record() | facts, "options": intent.options, "attributes": source.attributes}
+        pending = write_manifest(destination, options.to, written.splits(), written.skipped(), **records)
+        if options.verify:
+            _verify(destination, destination.location(commit.PENDING), origin, recorder)
+        commit.publish(destination, pending)
+        return _report(destination, options, recorder, began, written)
+
+
+@contextmanager
+def _holding(destination: Destination, options: Options) -> Iterator[str]:
+    """Lock the destination and give scratch space. After a failure, keep only work that can be resumed."""
     try:
         commit.expect_only_ours(destination)
         with destination.lock(), scratch_space(options.scratch, destination) as scratch:
             try:
-                return _Conversion(destination, options, observer, scratch).run(src)
+                yield scratch
             except BaseException:
                 with suppress(OSError, DatasetError):
                     if not journal.has_receipts(destination) and not commit.is_publishing(destination):
                         commit.discard_work(destination)
                 raise
     except OSError as error:
-        failure: StorageError = storage_error(str(error.filename or destination.root), error)
+        failure = storage_error(str(error.filename or destination.root), error)
+        raise _resumable(failure) from failure
     except StorageError as error:
-        failure = error
+        raise _resumable(error) from error
+
+
+def _resumable(failure: StorageError) -> StorageError:
     again = "Once the cause is mended, run the same command again; finished shards are kept."
-    raise type(failure)(f"{str(failure).rstrip('.')}. {again}") from failure
+    return type(failure)(f"{str(failure).rstrip('.')}. {again}")
 
 
-class _Conversion(Observer):
-    """Passes all that it hears on to `observer`, and keeps the notes and warnings for the report."""
+def _open_source(origin: Origin, observer: Observer) -> Source:
+    origin.stamp()  # before anything is read, so that any later change shows
+    source = origin.source
+    observer.note(f"source: {source.kind} ({source.why})")
+    for message in source.notes:
+        observer.note(message)
+    for message in source.warnings:
+        observer.warn(message)
+    return source
 
-    def __init__(self, destination: Destination, options: Options, observer: Observer, scratch: str) -> None:
-        self._destination, self._options, self._observer, self._scratch = destination, options, observer, scratch
-        self._notes: list[str] = []
-        self._warnings: list[str] = []
-        self._began = time.monotonic()
-        self.begin, self.advance = observer.begin, observer.advance  # type: ignore[method-assign]
 
-    def note(self, message: str) -> None:
-        self._notes.append(message)
-        self._observer.note(message)
+@contextmanager
+def _source_at_rest(destination: Destination, origin: Origin) -> Iterator[None]:
+    """A source that changed spoils the work, and explains any other complaint about it."""
 
-    def warn(self, message: str) -> None:
-        self._warnings.append(message)
-        self._observer.warn(message)
-
-    def run(self, src: SourceSpec) -> ConvertReport:
-        destination, options = self._destination, self._options
-        commit.finish_publishing(destination)
-        origin = Origin(src, options, self._scratch)
-        existing = commit.read_manifest(destination)
-        if existing and self._is_current(existing, origin):
-            if options.verify:
-                self._verify(destination.root, origin)
-            commit.discard_work(destination)
-            return self._report(None)
-
-        origin.stamp()  # before anything is read, so that any later change shows
-        source = origin.source
-        self.note(f"source: {source.kind} ({source.why})")
-        for message in source.notes:
-            self.note(message)
-        for message in source.warnings:
-            self.warn(message)
-        stamp = origin.stamp()
-        try:
-            written = write_shards(
-                source, options, journal.Intent(stamp, options.recorded()), destination, self._scratch, self
-            )
-        except DatasetError:
-            self._expect_unchanged(origin)
-            raise
-        self._expect_unchanged(origin)
-
-        losses: dict[str, tuple[int, str]] = {}
-        for receipt in written.receipts:
-            add_losses(losses, receipt.losses)
-        for loss, (count, example) in losses.items():
-            self.warn(f"in {counted(count, 'image')}, {loss}; the first is {example}")
-        dropped = sum(r.taken - len(r.skipped) - (r.entry.count if r.entry else 0) for r in written.receipts)
-        facts = {"kind": source.kind, "stamp": stamp, "dropped": dropped, "modes": written.plans[0].preparation.modes}
-        records = {"source": origin.record() | facts, "options": options.recorded(), "attributes": source.attributes}
-        staged = stage_manifest(destination, written.plans, written.receipts, **records)
-        if options.verify:
-            self._verify(destination.location(commit.PENDING), origin)
-        commit.publish(destination, staged)
-        return self._report(written.resumed)
-
-    def _is_current(self, existing: Manifest, origin: Origin) -> bool:
-        """Whether there is nothing to do. Raises if there is, and the dataset in the way may not be replaced."""
-        if existing.options != self._options.recorded():
-            problem = "was made with other options"
-        elif existing.source.get("stamp") != origin.stamp(existing.source.get("linked", ())):
-            problem = "was made from another source, or its source or --map function has changed"
-        elif self._options.overwrite and self._options.map is not None:
-            return False  # what the function gives may depend on more than its code
-        else:
-            store = Store(self._destination.root)
-            try:
-                for entry in existing.all_files():
-                    (store.check if self._options.overwrite else store.check_size)(entry)
-                return True
-            except (DamagedError, StorageError) as error:
-                problem = f"is damaged ({getattr(error, 'cause', error)})"
-        if not self._options.overwrite:
-            raise DatasetError(f"{self._destination.root}: the dataset here {problem}. Pass --overwrite to replace it.")
-        return False
-
-    def _expect_unchanged(self, origin: Origin) -> None:
+    def expect_unchanged() -> None:
         if origin.has_changed():
-            commit.discard_work(self._destination)
+            commit.discard_work(destination)
             raise DatasetError(
                 f"{origin.name}: the source changed during conversion. Run the command again when it is at rest."
             )
 
-    def _verify(self, location: str, origin: Origin) -> None:
-        report = check_dataset(location, origin, self)
-        if not report.ok:
-            commit.discard_work(self._destination)
-            first = report.problems[0]
-            raise VerificationError(
-                f"{self._destination.root}: verification failed ({first.detail}); nothing was published.", report
-            )
+    try:
+        yield
+    except DatasetError:
+        expect_unchanged()
+        raise
+    expect_unchanged()
 
-    def _report(self, resumed: int | None) -> ConvertReport:
-        store = Store(self._destination.root)
-        return ConvertReport(
-            destination=store.root,
-            format=store.manifest.format,
-            source_kind=store.manifest.source.get("kind", ""),
-            splits=summarise(store.manifest),
-            skipped=read_skipped(store),
-            dropped=store.manifest.source.get("dropped", 0),
-            notes=self._notes,
-            warnings=self._warnings,
-            resumed_shards=resumed or 0,
-            up_to_date=resumed is None,
-            verified=self._options.verify,
-            seconds=time.monotonic() - self._began,
+
+def _verify(destination: Destination, location: str, origin: Origin, observer: Observer) -> None:
+    report = check_dataset(location, origin, observer)
+    if not report.ok:
+        commit.discard_work(destination)
+        first = report.problems[0]
+        raise VerificationError(
+            f"{destination.root}: verification failed ({first.detail}); nothing was published.", report
         )
+
+
+def _report(
+    destination: Destination, options: Options, recorder: Recorder, began: float, written: Written | None
+) -> ConvertReport:
+    store = Store(destination.root)
+    return ConvertReport(
+        destination=store.root,
+        format=store.manifest.format,
+        source_kind=store.manifest.source.get("kind", ""),
+        splits=summarise(store.manifest),
+        skipped=read_skipped(store),
+        dropped=store.manifest.source.get("dropped", 0),
+        notes=recorder.notes,
+        warnings=recorder.warnings,
+        resumed_shards=written.resumed if written else 0,
+        up_to_date=written is None,
+        verified=options.verify,
+        seconds=time.monotonic() - began,
+    )

@@ -1,6 +1,5 @@
-"""What `convert` and `verify` return, and how they tell of their progress."""
+"""What `convert` and `verify` return."""
 
-import warnings
 from dataclasses import dataclass, field
 
 from readers.errors import DatasetError
@@ -119,19 +118,3 @@ def record(report: VerifyReport, problem: Problem) -> None:
     report.counts[problem.kind] += 1
     if report.counts[problem.kind] <= MOST_LISTED:
         report.problems.append(problem)
-
-
-class Observer:
-    """Hears of a job as it runs. This one passes warnings on to Python's; the command line's prints."""
-
-    def note(self, message: str) -> None:
-        pass
-
-    def warn(self, message: str) -> None:
-        warnings.warn(message, stacklevel=2)
-
-    def begin(self, phase: str, total: int, unit: str = "samples") -> None:
-        pass
-
-    def advance(self, amount: int) -> None:
-        """May be called from any thread."""

@@ -16,7 +16,7 @@ import convert
 import readers
 from convert import pipeline
 from convert.options import Options
-from convert.reports import Observer
+from convert.progress import Observer
 from convert.shards import journal
 from convert.writers import base, memmap
 from tests.support import DSFERRY, converted, dsferry, h5, opens, pixels, snapshot, wait_for, write

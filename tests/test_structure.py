@@ -1,7 +1,7 @@
 """The direction of imports, what importing costs, and the public surface."""
 
 import ast
-import importlib
+import importlib.util
 import inspect
 import json
 
@@ -31,12 +31,65 @@ WITHOUT = "import sys; sys.modules.update(dict.fromkeys(sys.argv.pop(1).split())
 EXTRAS = "torch tensorflow keras ray pyarrow s3fs aiohttp matplotlib hdf5plugin zstandard prometheus_client"
 
 
-def test_readers_never_imports_convert():
-    for path in (ROOT / "readers").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-                assert "convert" not in [name.partition(".")[0] for name in names], path
+# Lowest first. A module imports only from its own layer and those before it, and is in the first layer that names it.
+LAYERS = [
+    "readers",
+    "convert.__version__",
+    "convert.reports",
+    "convert.progress",
+    "convert.declarations",
+    "convert.options",
+    "convert.values",
+    "convert.sources",
+    "convert.prepare",
+    "convert.writers",
+    "convert.publish",
+    "convert.shards",
+    "convert.commands.verify",
+    "convert.pipeline",
+    "convert.commands",
+    "convert.cli",
+    "convert.__init__",
+]
+# A fault to be mended, not an exception to the rule. Add nothing here.
+KNOWN_VIOLATIONS = {("convert.sources.origin", "convert.prepare.user_function")}
+
+
+def layer(name):
+    """`convert` itself, and the public names that it loads on demand, stand above everything."""
+    if name == "convert" or name.removeprefix("convert.") in PUBLIC["convert"].split():
+        name = "convert.__init__"
+    found = [number for number, prefix in enumerate(LAYERS) if f"{name}.".startswith(f"{prefix}.")]
+    assert found, f"{name} is in no layer"
+    return found[0]
+
+
+def imports(path, package):
+    """The full name of all that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    upward = set()
+    for path in [*(ROOT / "readers").rglob("*.py"), *(ROOT / "convert").rglob("*.py")]:
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        own = layer(module)
+        for name in imports(path, module.rpartition(".")[0]):
+            if name.partition(".")[0] == "convert" and layer(name) > own:
+                upward.add((module, name))
+    assert upward == KNOWN_VIOLATIONS
+
+
+def test_a_command_package_holds_only_its_interface():
+    for path in [ROOT / "convert/cli/__init__.py", *(ROOT / "convert/commands").rglob("__init__.py")]:
+        assert all(
+            isinstance(node, ast.Expr | ast.ImportFrom | ast.Assign) for node in ast.parse(path.read_text()).body
+        ), path
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import click
 
-from convert.reports import Observer
+from convert.progress import Observer
 from readers.text import printable
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from convert import pipeline
 from convert.options import Options
 from convert.prepare import user_function
-from convert.reports import Observer, VerificationError
+from convert.progress import Observer
+from convert.reports import VerificationError
 from convert.sources.origin import NAMED_SPLIT
 from convert.writers import writer_for
 from readers.errors import DatasetError, storage_error

@@ -3,9 +3,9 @@
 import json
 from contextlib import closing, suppress
 
+from convert.progress import Observer
 from convert.publish import commit
 from convert.publish.destination import Destination, LocalDestination, open_destination
-from convert.reports import Observer
 from convert.shards.journal import INTENT_FILE
 from convert.sources.origin import refuse_overlap
 from readers import manifest

@@ -1,4 +1,4 @@
-"""From the receipts of all shards to a staged dataset's manifest."""
+"""The manifest of a pending dataset, and its list of skipped samples."""
 
 import json
 from collections.abc import Sequence
@@ -8,9 +8,7 @@ from typing import Any
 from convert.publish.commit import PENDING
 from convert.publish.destination import Destination
 from convert.reports import Skipped
-from convert.shards.plan import SplitPlan
-from convert.shards.task import Receipt
-from convert.values.fields import MismatchError, common_mode, in_mode, widen_all
+from convert.values.fields import MismatchError, common_mode, in_mode
 from readers import limits, manifest
 from readers.digests import SEAL_BYTES, Fingerprint, bytes_digest
 from readers.errors import DatasetError
@@ -21,17 +19,20 @@ from readers.text import format_size
 SKIPPED = "skipped.jsonl"
 
 
-def stage_manifest(
-    destination: Destination, plans: Sequence[SplitPlan], receipts: Sequence[Receipt], **records: dict[str, Any]
+def write_manifest(
+    destination: Destination,
+    to: str,
+    splits: Sequence[SplitEntry],
+    skipped: Sequence[Skipped],
+    **records: dict[str, Any],
 ) -> Manifest:
-    """`receipts` are in the plan's order. `records` are the manifest's source, options and attributes."""
-    splits = [_split(destination, plan, [item for item in receipts if item.slug == plan.slug]) for plan in plans]
-    lines = b"".join(json.dumps(asdict(item)).encode() + b"\n" for receipt in receipts for item in receipt.skipped)
+    """`splits` lack only their fingerprints. `records` are the manifest's source, options and attributes."""
+    lines = b"".join(json.dumps(asdict(item)).encode() + b"\n" for item in skipped)
     if lines:
         destination.write(f"{PENDING}/{SKIPPED}", lines)
     files = (FileEntry(SKIPPED, len(lines), bytes_digest(lines)),) if lines else ()
     finished = tuple(_fingerprinted(destination, split) for split in _with_one_mode(splits))
-    data = manifest.dump(Manifest(plans[0].preparation.options.to, finished, files=files, **records))  # type: ignore[arg-type]
+    data = manifest.dump(Manifest(to, finished, files=files, **records))  # type: ignore[arg-type]
     if len(data) > limits.MANIFEST_BYTES:
         raise DatasetError(f"the manifest would be over {format_size(limits.MANIFEST_BYTES)}. Raise --shard-size.")
     destination.write(f"{PENDING}/{manifest.NAME}", data)
@@ -48,16 +49,6 @@ def read_skipped(store: Store) -> list[Skipped]:
     return [Skipped(*(record[key] for key in ("split", "index", "key", "reason"))) for record in map(json.loads, lines)]
 
 
-def _split(destination: Destination, plan: SplitPlan, receipts: Sequence[Receipt]) -> SplitEntry:
-    fields = plan.preparation.fields
-    for receipt in receipts:
-        fields = widen_all(fields, receipt.fields, f"shard {receipt.number} of {plan.preparation.split!r}")
-    shards = tuple(receipt.entry for receipt in receipts if receipt.entry)
-    if not shards:
-        raise DatasetError(f"no sample of {plan.preparation.split!r} is left to write.")
-    return SplitEntry(plan.preparation.split, plan.slug, sum(shard.count for shard in shards), "", fields, shards)
-
-
 def _fingerprinted(destination: Destination, split: SplitEntry) -> SplitEntry:
     fingerprint = Fingerprint(split.fields)
     for shard in split.shards:
@@ -68,7 +59,7 @@ def _fingerprinted(destination: Destination, split: SplitEntry) -> SplitEntry:
     return replace(split, fingerprint=fingerprint.hexdigest())
 
 
-def _with_one_mode(splits: list[SplitEntry]) -> tuple[SplitEntry, ...]:
+def _with_one_mode(splits: Sequence[SplitEntry]) -> tuple[SplitEntry, ...]:
     """A field of image files is read in the same mode in every split."""
     modes: dict[str, str] = {}
     for split in splits:

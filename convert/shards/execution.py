@@ -4,14 +4,15 @@ import math
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from convert.options import Options
+from convert.progress import Observer
 from convert.publish.destination import Destination, LocalDestination
-from convert.reports import Observer
 from convert.shards import journal
 from convert.shards.plan import SplitPlan, is_sorted_by_class, make_plan, plan_stamp
 from convert.shards.task import OutgrownError, Receipt, ShardTask, write_shard
+from convert.shards.written import Written
 from convert.values.columns import Source
 from readers.errors import DatasetError
 from readers.formats import FORMATS
@@ -21,15 +22,6 @@ from readers.text import counted
 
 _FEW_SAMPLES, _MANY_SAMPLES, _MANY_BYTES = 1000, 100_000, 4 << 30
 _MOST_PLANS = 12
-
-
-@dataclass(frozen=True)
-class Written:
-    """`receipts` are in the plan's order."""
-
-    plans: list[SplitPlan]
-    receipts: list[Receipt]
-    resumed: int
 
 
 def write_shards(

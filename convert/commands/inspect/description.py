@@ -9,8 +9,9 @@ import numpy as np
 from convert.commands import snippets
 from convert.commands.inspect.statistics import Statistics, gather_statistics
 from convert.options import Options
+from convert.progress import Observer
 from convert.publish.scratch import scratch_space
-from convert.reports import Observer, summarise
+from convert.reports import summarise
 from convert.shards.plan import SplitPlan, make_plan
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap
 from convert.values.columns import Bad

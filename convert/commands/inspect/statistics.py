@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from convert.reports import Observer, Skipped
+from convert.progress import Observer
+from convert.reports import Skipped
 from convert.shards.plan import SplitPlan
 from readers import images
 from readers.digests import value_digests

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import readers
-from convert.reports import Observer
+from convert.progress import Observer
 from readers.loading.tuples import tuple_fields
 
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from convert.commands.tune import aio
-from convert.reports import Observer
+from convert.progress import Observer
 from readers.formats.base import round_up
 from readers.manifest import FileEntry
 from readers.storage.store import Store, read_blocks

@@ -9,7 +9,7 @@ import readers
 from convert.commands.tune import candidates, probe
 from convert.commands.tune.candidates import Trial
 from convert.commands.tune.probe import Point
-from convert.reports import Observer
+from convert.progress import Observer
 from readers.errors import storage_error
 from readers.extras import require
 from readers.loading.prefetch import cores

@@ -7,8 +7,9 @@ from typing import Any
 from convert.commands.verify.comparison import compare
 from convert.commands.verify.damage import find_damage
 from convert.options import Options
+from convert.progress import Observer
 from convert.publish.scratch import scratch_space
-from convert.reports import Observer, Problem, VerifyReport, record
+from convert.reports import Problem, VerifyReport, record
 from convert.sources.origin import Origin, SourceSpec
 from readers.errors import DamagedError, DatasetError, storage_error
 from readers.manifest import NAME

@@ -11,8 +11,9 @@ import numpy as np
 from convert.commands.verify.damage import batch_samples, key_at, key_field
 from convert.options import Options
 from convert.prepare.batch import Preparation, Prepared, decodes, prepare
+from convert.progress import Observer
 from convert.publish.manifest import read_skipped
-from convert.reports import MOST_LISTED, Observer, Problem, VerifyReport, record
+from convert.reports import MOST_LISTED, Problem, VerifyReport, record
 from convert.shards.plan import DECODED_BATCH, source_positions
 from convert.values.columns import Source, Split, pick
 from convert.values.fields import MismatchError, widen

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from convert.progress import Observer
 from convert.publish.commit import is_incidental
 from convert.publish.destination import open_destination
 from convert.publish.manifest import read_skipped
-from convert.reports import Observer, Problem, VerifyReport, record
+from convert.reports import Problem, VerifyReport, record
 from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
 from readers.digests import value_digests
 from readers.errors import DamagedError, MissingError, StorageError

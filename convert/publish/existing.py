@@ -1,0 +1,33 @@
+"""Whether the dataset that a destination already holds is the one that a conversion would write."""
+
+from convert.options import Options
+from convert.publish import commit
+from convert.publish.destination import Destination
+from convert.sources.origin import Origin
+from readers.errors import DamagedError, DatasetError, StorageError
+from readers.storage.store import Store
+
+
+def is_current(destination: Destination, origin: Origin, options: Options) -> bool:
+    """Whether there is nothing to do. Raises if there is, and the dataset in the way may not be replaced."""
+    existing = commit.read_manifest(destination)
+    if existing is None:
+        return False
+    if existing.options != options.recorded():
+        problem = "was made with other options"
+    elif existing.source.get("stamp") != origin.stamp(existing.source.get("linked", ())):
+        problem = "was made from another source, or its source or --map function has changed"
+    elif options.overwrite and options.map is not None:
+        return False  # what the function gives may depend on more than its code
+    else:
+        store = Store(destination.root)
+        check = store.check if options.overwrite else store.check_size
+        try:
+            for entry in existing.all_files():
+                check(entry)
+            return True
+        except (DamagedError, StorageError) as error:
+            problem = f"is damaged ({getattr(error, 'cause', error)})"
+    if not options.overwrite:
+        raise DatasetError(f"{destination.root}: the dataset here {problem}. Pass --overwrite to replace it.")
+    return False
