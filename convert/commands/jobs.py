@@ -10,6 +10,7 @@ from itertools import combinations
 from typing import Any
 
 from convert import pipeline
+from convert.declarations import DECLARATIONS
 from convert.options import Options
 from convert.prepare import user_function
 from convert.progress import Observer
@@ -77,44 +78,57 @@ def load_jobs(path: str) -> list[Job]:
 def _spelled(table: dict[str, Any]) -> dict[str, Any]:
     """Keys as `Options` has them, from keys written as flags."""
     settings = {{"from": "from_"}.get(key, key.replace("-", "_")): value for key, value in table.items()}
-    if isinstance(settings.get("no_exif"), bool):
-        settings["exif"] = not settings.pop("no_exif")
+    for name, item in DECLARATIONS.items():
+        if item.default is True and isinstance(settings.get(f"no_{name}"), bool):
+            settings[name] = not settings.pop(f"no_{name}")
     return settings
 
 
-def _job(settings: dict[str, Any], folder: str) -> Job:
-    def beside(location: str) -> str:
-        return location if is_url(location) else os.path.join(folder, os.path.expanduser(location))
+def _beside(folder: str, location: str) -> str:
+    return location if is_url(location) else os.path.join(folder, os.path.expanduser(location))
 
+
+def _source_beside(folder: str, source: str) -> str:
     def pattern_beside(pattern: str) -> str:
-        if is_url(pattern) or os.path.lexists(beside(pattern)) or glob.escape(pattern) == pattern:
-            return beside(pattern)
+        if is_url(pattern) or os.path.lexists(_beside(folder, pattern)) or glob.escape(pattern) == pattern:
+            return _beside(folder, pattern)
         return os.path.join(glob.escape(folder), os.path.expanduser(pattern))
 
-    def source(pattern: str) -> str:
-        named = None if os.path.lexists(beside(pattern)) else NAMED_SPLIT.fullmatch(pattern)
-        return f"{named[1]}={pattern_beside(named[2])}" if named else pattern_beside(pattern)
+    named = None if os.path.lexists(_beside(folder, source)) else NAMED_SPLIT.fullmatch(source)
+    return f"{named[1]}={pattern_beside(named[2])}" if named else pattern_beside(source)
 
-    name, src, dst = (settings.pop(key, None) for key in ("name", "src", "dst"))
+
+def _value_beside(folder: str, name: str, value: Any) -> Any:
+    """An option's value, with a path in it taken as relative to `folder`."""
+    if not isinstance(value, str) or name not in DECLARATIONS:
+        return value
+    if name == "labels":
+        is_path = os.path.isfile(_beside(folder, value))
+    elif name == "map":
+        is_path = ".py:" in value
+    else:
+        is_path = DECLARATIONS[name].flag.is_path
+    return _beside(folder, value) if is_path else value
+
+
+def _job(settings: dict[str, Any], folder: str) -> Job:
+    given = dict(settings)
+    name, src, dst = (given.pop(key, None) for key in ("name", "src", "dst"))
     if isinstance(src, dict):
         src = [f"{split}={path}" for split, path in src.items()]
     elif not isinstance(src, list):
         src = [src]
     if not src or not all(isinstance(text, str) and text for text in [*src, dst]):
         raise DatasetError("needs `src` (a path, or a list of them) and `dst`.")
-    if isinstance(settings.get("scratch"), str):
-        settings["scratch"] = beside(settings["scratch"])
-    if isinstance(settings.get("labels"), str) and os.path.isfile(beside(settings["labels"])):
-        settings["labels"] = beside(settings["labels"])
-    if ".py:" in str(settings.get("map")):
-        settings["map"] = beside(str(settings["map"]))
-    options = Options.of(settings)
+    options = Options.of({key: _value_beside(folder, key, value) for key, value in given.items()})
     writer_for(options.to).check_available(options)
     if options.map:
         if folder not in sys.path:
             sys.path.append(folder)
         user_function.load_function(options.map)
-    return Job(str(name or redact(dst)), list(map(source, src)), locate(beside(dst)), options)
+    return Job(
+        str(name or redact(dst)), [_source_beside(folder, text) for text in src], locate(_beside(folder, dst)), options
+    )
 
 
 def run_job(job: Job, observer: Observer) -> Outcome:

@@ -1,11 +1,11 @@
 """The checks in order: a dataset against its digests, then against its source."""
 
 import os
-from dataclasses import fields
 from typing import Any
 
 from convert.commands.verify.comparison import compare
 from convert.commands.verify.damage import find_damage
+from convert.declarations import DECLARATIONS
 from convert.options import Options
 from convert.progress import Observer
 from convert.publish.scratch import scratch_space
@@ -49,8 +49,7 @@ def verify_with(
         return check_dataset(dst, None, observer)
     if "map" in recorded and "map" not in given:
         raise DatasetError(f"{dst}: was converted with --map {recorded['map']!r}. Pass --map again to compare it.")
-    known = {option.name for option in fields(Options)}
-    if unknown := set(recorded) - known:
+    if unknown := set(recorded) - set(DECLARATIONS):
         raise DatasetError(f"{dst}: was converted with {sorted(unknown)}, which this dsferry lacks. Upgrade dsferry.")
     options = Options.of(recorded | {"scratch": None} | given)
     try:

@@ -1,0 +1,166 @@
+"""Every option of a conversion, declared once. Its flag, its check and its record in the manifest follow from that.
+
+`dsferry --help` imports this module, so it must not import `readers`, which loads numpy.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from types import UnionType
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+SOURCE_KINDS = ("dataset", "lmdb", "cifar", "parquet", "arrays", "webdataset", "images")
+
+
+@dataclass(frozen=True)
+class Flag:
+    """`convert` takes every group, and `inspect` the source group. `metavar` defaults to the choices.
+
+    An option is not `recorded` in the manifest if it changes how a conversion runs, but not what it writes.
+    The value of one that `is_path` is relative to the job file that gives it.
+    """
+
+    group: Literal["output", "source", "run"]
+    help: str
+    metavar: str | None = None
+    choices: tuple[str, ...] | Callable[[], tuple[str, ...]] = ()
+    recorded: bool = True
+    is_path: bool = False
+
+    def allowed(self) -> tuple[str, ...]:
+        return self.choices() if callable(self.choices) else self.choices
+
+
+def _formats() -> tuple[str, ...]:
+    from readers.formats import FORMATS
+
+    return tuple(FORMATS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    """A bool is a switch, spelled --no-NAME if it defaults to True. A tuple is repeatable. --help keeps this order."""
+
+    to: Annotated[
+        str, Flag("output", "memmap (the default), lmdb, webdataset, hdf5 or parquet.", "FORMAT", choices=_formats)
+    ] = "memmap"
+    shard_size: Annotated[
+        int | str | None, Flag("output", "About how large a shard is. Default: 256MiB.", "SIZE|none")
+    ] = None
+    align: Annotated[
+        str,
+        Flag(
+            "output",
+            "memmap: record starts each record of 1 KiB or more on a 4096-byte boundary.",
+            choices=("file", "record"),
+        ),
+    ] = "file"
+    compression: Annotated[
+        str, Flag("output", "hdf5: how chunks are compressed.", choices=("none", "gzip", "zstd"))
+    ] = "none"
+    shuffle: Annotated[int | None, Flag("output", "Store the samples in a seeded random order.", "SEED")] = None
+
+    from_: Annotated[
+        str | None,
+        Flag(
+            "source",
+            "Skip detection: cifar, images, arrays, lmdb, webdataset, parquet or dataset.",
+            "KIND",
+            choices=SOURCE_KINDS,
+        ),
+    ] = None
+    labels: Annotated[str | None, Flag("source", "The label table, or none to use no table.", "FILE")] = None
+    label_column: Annotated[str | None, Flag("source", "The table's column of labels, or none.", "NAME")] = None
+    label_regex: Annotated[
+        str | None, Flag("source", r"Take the label from group 1 of a search in the file's name: '_(\d+)\.png$'.", "RE")
+    ] = None
+    field: Annotated[
+        tuple[str, ...], Flag("source", "Pick, rename and type a field. Repeatable.", "NAME[:KIND]=SOURCE")
+    ] = ()
+    channels_first: Annotated[bool, Flag("source", "The source's images are CHW; store them HWC.")] = False
+    sample_axis: Annotated[
+        int | str | None,
+        Flag("source", "Arrays: the axis along which samples lie, or none for a sample per file.", "N|none"),
+    ] = None
+    split: Annotated[
+        tuple[str, ...], Flag("source", "Carve a split out of train: val=0.2. Repeatable.", "NAME=FRACTION")
+    ] = ()
+    group_by: Annotated[
+        str | None,
+        Flag(
+            "source", "With --split: keep together samples whose keys match alike, or that share a field.", "RE|FIELD"
+        ),
+    ] = None
+    resize: Annotated[
+        int | str | None,
+        Flag("source", "Scale the short side; or scale and crop the centre to height x width.", "SIDE|HxW"),
+    ] = None
+    store: Annotated[
+        str | None,
+        Flag(
+            "source",
+            "Store images as original (default), pixels (default with --resize), jpeg[:QUALITY] or png.",
+            "HOW",
+        ),
+    ] = None
+    mode: Annotated[
+        str | None,
+        Flag(
+            "source",
+            "Read images as RGB, L, RGBA, I;16, I or F.",
+            "MODE",
+            choices=("RGB", "L", "RGBA", "I;16", "I", "F"),
+        ),
+    ] = None
+    exif: Annotated[bool, Flag("source", "Do not turn images upright.")] = True
+    check_images: Annotated[bool, Flag("source", "Decode every image, to find damage inside files.")] = False
+    map: Annotated[
+        str | Callable[[dict[str, Any]], Mapping[str, Any] | None] | None,
+        Flag("source", "A function from sample dict to sample dict, or None to drop it.", "MODULE:FUNCTION"),
+    ] = None
+    on_error: Annotated[
+        str, Flag("source", "For a bad sample: stop (default), or leave it out and list it.", choices=("fail", "skip"))
+    ] = "fail"
+
+    verify: Annotated[bool, Flag("run", "Compare with the source before publishing.", recorded=False)] = False
+    overwrite: Annotated[bool, Flag("run", "Replace a dataset at DST, once the new one is whole.", recorded=False)] = (
+        False
+    )
+    workers: Annotated[int | None, Flag("run", "Default: one for each core.", "N", recorded=False)] = None
+    engine: Annotated[
+        str,
+        Flag(
+            "run",
+            "ray runs shards on the cluster at RAY_ADDRESS, or on a local Ray.",
+            choices=("local", "ray"),
+            recorded=False,
+        ),
+    ] = "local"
+    scratch: Annotated[
+        str | None,
+        Flag("run", "Where to unpack archives and keep downloads meanwhile.", "DIR", recorded=False, is_path=True),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One field of `Declared`. `types` are the classes that its annotation allows, None aside."""
+
+    name: str
+    types: tuple[type, ...]
+    default: Any
+    flag: Flag
+
+    @property
+    def spelling(self) -> str:
+        prefix = "--no-" if self.default is True else "--"
+        return prefix + self.name.strip("_").replace("_", "-")
+
+
+def _declaration(name: str, annotation: Any, default: Any) -> Declaration:
+    kind, flag = get_args(annotation)
+    members = get_args(kind) if isinstance(kind, UnionType) else (kind,)
+    types = tuple(get_origin(member) or member for member in members if member is not type(None))
+    return Declaration(name, types, default, flag)
+
+
+DECLARATIONS = {item.name: _declaration(item.name, item.type, item.default) for item in fields(Declared)}
