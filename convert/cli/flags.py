@@ -1,4 +1,4 @@
-"""Flags that several commands share, made from `convert.declarations`. Their values are checked in `convert.options`."""
+"""Flags that several commands share. `convert.declarations` says what they are, and `convert.options` checks them."""
 
 from collections.abc import Callable
 from typing import Any

@@ -45,6 +45,23 @@ class Outcome:
 
 def load_jobs(path: str) -> list[Job]:
     """Every job is validated here. Sources are not looked at, since one job's may be an earlier job's output."""
+    defaults, tables = _read_tables(path)
+    jobs, problems = [], []
+    for number, table in enumerate(tables, 1):
+        try:
+            jobs.append(_job(_spelled(defaults) | _spelled(table), os.path.dirname(os.path.abspath(path))))
+        except DatasetError as error:
+            problems.append(f"job {number}: {error}")
+    for first, second in combinations(jobs, 2):
+        if f"{first.dst}/".startswith(f"{second.dst}/") or f"{second.dst}/".startswith(f"{first.dst}/"):
+            problems.append(f"the destinations {first.dst!r} and {second.dst!r} overlap.")
+    if problems:
+        raise DatasetError(f"{path}: nothing was started. {' '.join(problems)}")
+    return jobs
+
+
+def _read_tables(path: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The defaults, and a table for each job."""
     try:
         with open(path, "rb") as file:
             document = tomllib.loads(file.read().decode("utf-8-sig"))
@@ -61,18 +78,7 @@ def load_jobs(path: str) -> list[Job]:
     ):
         extra = f", and has the unknown {listed(list(document))}" if document else ""
         raise DatasetError(f"{path}: needs a [[job]] table for each conversion and at most one [defaults]{extra}.")
-    jobs, problems = [], []
-    for number, table in enumerate(tables, 1):
-        try:
-            jobs.append(_job(_spelled(defaults) | _spelled(table), os.path.dirname(os.path.abspath(path))))
-        except DatasetError as error:
-            problems.append(f"job {number}: {error}")
-    for first, second in combinations(jobs, 2):
-        if f"{first.dst}/".startswith(f"{second.dst}/") or f"{second.dst}/".startswith(f"{first.dst}/"):
-            problems.append(f"the destinations {first.dst!r} and {second.dst!r} overlap.")
-    if problems:
-        raise DatasetError(f"{path}: nothing was started. {' '.join(problems)}")
-    return jobs
+    return defaults, tables
 
 
 def _spelled(table: dict[str, Any]) -> dict[str, Any]:

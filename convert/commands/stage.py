@@ -66,8 +66,7 @@ def _claim(destination: Destination, store: Store) -> None:
         try:
             commit.expect_only_ours(destination)
         except DatasetError:
-            if not destination.read(INTENT_FILE) and not commit.read_manifest(
-                destination
-            ):  # unless another rank just began
+            # Unless another rank has just begun.
+            if not destination.read(INTENT_FILE) and not commit.read_manifest(destination):
                 raise DatasetError(f"{destination.root}: holds other files. Name a new or empty folder.") from None
         destination.write(INTENT_FILE, claim)

@@ -64,10 +64,7 @@ def _run(
 
     workers = options.workers or cores()
     processes = min(workers, len(todo)) if _wants_processes(plans, options) else 1
-    if isinstance(destination, LocalDestination):
-        build_folder = destination.location(f"{WORK_FOLDER}/tmp")
-    else:
-        build_folder = tempfile.gettempdir() if options.engine == "ray" else scratch
+    build_folder = _build_folder(destination, options, scratch)
     remaining = sum(plan.bounds[number + 1] - plan.bounds[number] for plan, number in todo)
 
     def tasks() -> Iterator[ShardTask]:
@@ -93,6 +90,12 @@ def _run(
             journal.write_receipt(destination, receipt)
             done[receipt.slug, receipt.number] = receipt
     return Written(plans, [done[plan.slug, number] for plan, number in shards], resumed)
+
+
+def _build_folder(destination: Destination, options: Options, scratch: str) -> str:
+    if isinstance(destination, LocalDestination):
+        return destination.location(f"{WORK_FOLDER}/tmp")
+    return tempfile.gettempdir() if options.engine == "ray" else scratch
 
 
 def _wants_processes(plans: Sequence[SplitPlan], options: Options) -> bool:

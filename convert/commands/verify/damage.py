@@ -30,15 +30,7 @@ def find_damage(store: Store, report: VerifyReport, observer: Observer) -> dict[
     report.files = sum(1 for _ in manifest.all_files())
     report.samples = sum(split.count for split in manifest.splits)
     observer.begin("verifying", report.samples)
-    for problem in filter(None, (_check_file(store, entry) for entry in manifest.files)):
-        record(report, problem)
-    if report.ok:
-        report.skipped = len(read_skipped(store))
-    try:
-        for path in _extra_files(store):
-            record(report, Problem("extra", "the manifest does not list this file", file=path))
-    except OSError as error:
-        record(report, Problem("unreadable", f"the folder cannot be listed: {error.strerror}", str(error.filename)))
+    _check_folder(store, report)
 
     readers = {split.name: SplitReader(store, split, check=False, borrow=True) for split in manifest.splits}
     checks = (
@@ -60,6 +52,19 @@ def find_damage(store: Store, report: VerifyReport, observer: Observer) -> dict[
         if readers[split.name].fingerprint(_ranges(0, split.count, 1 << 16)) != split.fingerprint:
             record(report, Problem("different", "the fingerprint does not match the samples", NAME, split.name))
     return damaged
+
+
+def _check_folder(store: Store, report: VerifyReport) -> None:
+    """The files that belong to no shard, and those that should not be there."""
+    for problem in filter(None, (_check_file(store, entry) for entry in store.manifest.files)):
+        record(report, problem)
+    if report.ok:
+        report.skipped = len(read_skipped(store))
+    try:
+        for path in _extra_files(store):
+            record(report, Problem("extra", "the manifest does not list this file", file=path))
+    except OSError as error:
+        record(report, Problem("unreadable", f"the folder cannot be listed: {error.strerror}", str(error.filename)))
 
 
 def _ranges(first: int, count: int, size: int) -> Iterator[Indices]:
