@@ -1,0 +1,6 @@
+"""The files of annotation tools and detection datasets, as tables with a row for each object."""
+
+from convert.sources.tables.annotations.formats import FORMATS, Format, read, recognise
+from convert.sources.tables.annotations.names import class_names
+
+__all__ = ["FORMATS", "Format", "class_names", "read", "recognise"]
