@@ -1,10 +1,13 @@
 """Decoding image files to arrays, each field in its one recorded mode."""
 
 import io
+import struct
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from readers import limits
 from readers.errors import DatasetError
 from readers.schema import Array, Field, Values
 
@@ -30,10 +33,27 @@ class ImageError(ValueError):
 
 
 def open_image(data: bytes) -> Any:
-    from PIL import Image
+    """As `Image.open`, under our own limit on pixels. That warns from half the limit, and no one call can stop it."""
+    from PIL import Image, UnidentifiedImageError
 
     Image.init()
-    return Image.open(io.BytesIO(data), formats=[name for name in PILLOW_FORMATS if name in Image.OPEN])
+    for factory, accepts in (Image.OPEN[name] for name in PILLOW_FORMATS if name in Image.OPEN):
+        try:
+            if accepts and accepts(data[:16]) is not True:
+                continue
+            image = factory(io.BytesIO(data), "")
+        except (SyntaxError, IndexError, TypeError, struct.error):
+            continue
+        check_size(image.height, image.width)
+        if image.format == "TIFF" and image.height * image.width > limits.IMAGE_PIXELS // 2:
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # this plugin warns again as it loads
+        return image
+    raise UnidentifiedImageError
+
+
+def check_size(height: int, width: int) -> None:
+    if not 0 < height * width <= limits.IMAGE_PIXELS:
+        raise ImageError(f"it is {height} x {width}; the limit is {limits.IMAGE_PIXELS:,} pixels")
 
 
 def decode(data: bytes, mode: str, exif: bool) -> Array:
@@ -63,6 +83,17 @@ def orientation(image: "Image") -> int:
     except Exception:
         return 1
     return int(value) if value in range(1, 9) else 1
+
+
+def upright(pixels: Array, orientation: int, axis: int = 0) -> Array:
+    """Stored pixels as an EXIF orientation shows them. Rows run along `axis`, and columns along the next."""
+    if orientation > 4:
+        pixels = pixels.swapaxes(axis, axis + 1)
+    if orientation in (3, 4, 7, 8):
+        pixels = np.flip(pixels, axis)
+    if orientation in (2, 3, 6, 7):
+        pixels = np.flip(pixels, axis + 1)
+    return pixels
 
 
 def _undo_tiff_orientation(image: Any) -> None:

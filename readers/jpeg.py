@@ -5,6 +5,13 @@ from typing import NamedTuple
 
 SIGNATURE = b"\xff\xd8\xff"
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
+_CODINGS = {
+    **dict.fromkeys((_EXTENDED, _PROGRESSIVE), ""),
+    **dict.fromkeys((0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF), "hierarchical"),
+    **dict.fromkeys((0xC9, 0xCA, 0xCB), "arithmetic-coded"),
+    0xC3: "lossless",
+    0xF7: "LS-coded",
+}
 
 
 class Frame(NamedTuple):
@@ -38,6 +45,17 @@ def frame(data: bytes) -> Frame | None:
         elif marker == 0xFF or data.startswith(b"MPF\0", position + 4):
             return None
         position = end
+    return None
+
+
+def rare_coding(data: bytes) -> str | None:
+    """Words such as `12-bit`, for a JPEG of a kind that many decoders lack."""
+    position = 2
+    while data.startswith(SIGNATURE) and position + 10 <= len(data) and data[position] == 0xFF:
+        marker, bits = data[position + 1], data[position + 4]
+        if marker in _CODINGS:
+            return (_CODINGS[marker] if bits == 8 else f"{bits}-bit {_CODINGS[marker]}").strip() or None
+        position += 2 + (data[position + 2] << 8 | data[position + 3])
     return None
 
 

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 from readers import limits
 from readers.digests import SEAL_BYTES, bytes_digest
 from readers.errors import DamagedError, DatasetError
 from readers.formats import FORMATS
-from readers.schema import DTYPES, KINDS, PICTURE_KINDS, Field
+from readers.schema import BOX_FORMATS, BOX_UNITS, DTYPES, KINDS, PICTURE_KINDS, ROLES, Field, Role
 from readers.text import SLUG, listed
 
 NAME = "manifest.json"
@@ -79,6 +79,10 @@ def digests_path(split_slug: str, number: int) -> str:
 def dump(manifest: Manifest) -> bytes:
     document = {"version": VERSION, "requires": [], **asdict(manifest)}
     del document["checksum"]
+    for split in document["splits"]:
+        for item in split["fields"]:
+            if role := item.pop("role"):
+                item["role"] = {key: value for key, value in role.items() if value}
     return with_checksum(document)
 
 
@@ -203,7 +207,23 @@ def parse_field(document: Any) -> Field:
     exif = _get(document, "exif", bool)
     result = Field(name, kind, dtype, tuple(shape), encoding, mode, exif, classes_or_none, _slug(document))
     _expect(result.unit_bytes <= limits.VALUE_BYTES, f"field {name!r} is over the limit on the size of a value")
-    return result
+    return replace(result, role=_role(_optional(document, "role", dict), result))
+
+
+def _role(document: dict[str, Any] | None, owner: Field) -> Role | None:
+    """A type that a later release adds is ignored: the values can be read without it."""
+    if document is None or _get(document, "type", str) not in ROLES:
+        return None
+    where, rank = f"the role of field {owner.name!r}", len(owner.shape)
+    fits = {"picture": rank in (2, 3), "volume": rank >= 3, "boxes": owner.shape[1:] == (4,)}[document["type"]]
+    _expect(owner.kind == "array" and fits, f"{where} does not suit {owner.describe()}")
+    if document["type"] != "boxes":
+        return Role(document["type"])
+    layout, unit = _get(document, "format", str), _get(document, "unit", str)
+    _expect(layout in BOX_FORMATS and unit in BOX_UNITS, f"{where} has an unknown format or unit")
+    parallel = _optional(document, "parallel", list) or []
+    _expect(all(type(name) is str for name in parallel), f"{where} has names that are not text")
+    return Role("boxes", layout, unit, _optional(document, "picture", str), tuple(parallel))
 
 
 def parse_shard(document: Any) -> ShardEntry:
@@ -225,6 +245,8 @@ def _split(document: Any) -> SplitEntry:
     )
     _unique([item.name for item in split.fields], "field names")
     _unique([item.slug for item in split.fields], "fields' names on disk")
+    named = {name for item in split.fields if item.role for name in (item.role.picture, *item.role.parallel)}
+    _expect(named <= {None, *(item.name for item in split.fields)}, f"a role names a field that {name!r} lacks")
     _expect(0 < split.count == sum(shard.count for shard in split.shards), f"the counts of {name!r} do not add up")
     for shard in split.shards:
         digests = (digests_path(slug, shard.number), shard.count * len(fields) * 8 + SEAL_BYTES)

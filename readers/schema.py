@@ -18,6 +18,9 @@ Batch: TypeAlias = dict[str, Any]
 
 KINDS = ("image", "mask", "array", "label", "text", "bytes")
 PICTURE_KINDS = ("image", "mask")
+ROLES = ("picture", "volume", "boxes")
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+BOX_UNITS = ("pixels", "relative", "percent")
 _IMAGE_NAMES = ("image", "images", "img", "imgs")
 _TARGET_NAMES = ("y", "target", "targets", "label", "labels", "mask", "masks", "gt")
 DTYPES = (
@@ -84,6 +87,9 @@ class Field:
         """A stored value's size, divided by the product of its varying dimensions."""
         return self.stored_dtype.itemsize * math.prod(size for size in self.stored_shape if size is not None)
 
+    def has_role(self, type: str) -> bool:
+        return self.role is not None and self.role.type == type
+
     def describe(self) -> str:
         """For example `image uint8 32x32x3`."""
         words = [self.kind]
@@ -94,11 +100,25 @@ class Field:
         return " ".join(filter(None, words))
 
 
+def parallel_names(fields: Iterable[Field]) -> set[str]:
+    """The fields that have one entry for each box."""
+    return {name for field in fields if field.role for name in field.role.parallel}
+
+
+def _plain_arrays(fields: list[Field]) -> list[Field]:
+    """The arrays of which no role says what they are."""
+    parallel = parallel_names(fields)
+    return [field for field in fields if field.kind == "array" and not field.role and field.name not in parallel]
+
+
 def main_pictures(fields: Iterable[Field]) -> list[Field]:
-    """The images, or else the arrays that are most like one. Those are rivals if they differ in size."""
+    """The images and what a role calls a picture, or else the volumes, or else the arrays that are most like one."""
     fields = list(fields)
-    if images := [field for field in fields if field.kind == "image"]:
-        return images
+    flat = [field for field in fields if field.kind == "image" or field.has_role("picture")]
+    return flat or [field for field in fields if field.has_role("volume")] or _likeliest_pictures(fields)
+
+
+def _likeliest_pictures(fields: list[Field]) -> list[Field]:
     masks = {field.shape[:2] for field in fields if field.kind == "mask"}
 
     def likeness(field: Field) -> tuple[bool, ...]:
@@ -107,14 +127,14 @@ def main_pictures(fields: Iterable[Field]) -> list[Field]:
         return name in _IMAGE_NAMES, name not in _TARGET_NAMES, field.shape[:2] in masks, large, coloured
 
     # Beside a mask, even an array that is not shaped like a picture must not be left behind in silence.
-    arrays = [f for f in fields if f.kind == "array" and len(f.shape) > 1 and (masks or is_picture_shape(f.shape))]
+    arrays = [f for f in _plain_arrays(fields) if len(f.shape) > 1 and (masks or is_picture_shape(f.shape))]
     best = max(map(likeness, arrays), default=None)
     return [field for field in arrays if likeness(field) == best]
 
 
 def rival_pictures(fields: Iterable[Field]) -> list[str]:
     """The names of the arrays that could each be the picture, if only the user can say which is."""
-    main = [field for field in main_pictures(fields) if field.kind == "array"]
+    main = [field for field in main_pictures(fields) if field.kind == "array" and not field.role]
     return [field.name for field in main] if len({field.shape[:2] for field in main}) > 1 else []
 
 
@@ -123,7 +143,7 @@ def picture_fields(fields: Iterable[Field]) -> list[Field]:
     fields = list(fields)
     main, masks = main_pictures(fields), [field for field in fields if field.kind == "mask"]
     sizes = {field.shape[:2] for field in main + masks}
-    return main + [f for f in fields if f.kind == "array" and f not in main and f.shape[:2] in sizes] + masks
+    return main + [f for f in _plain_arrays(fields) if f not in main and f.shape[:2] in sizes] + masks
 
 
 def is_picture_shape(shape: Shape) -> bool:

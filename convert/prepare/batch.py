@@ -1,37 +1,41 @@
 """One batch, from a source's values to the values that are stored. Conversion, verify and inspect all use it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convert.options import Options
-from convert.prepare import pictures, user_function
-from convert.prepare.pictures import ImageFile
+from convert.prepare import alignment, checks, files, mapping, palettes, pictures, resizing
+from convert.prepare.log import BatchLog, Losses, add_losses, sample_name
+from convert.prepare.pictures import Described, ImageFile
+from convert.prepare.rich import RichFile
 from convert.reports import Skipped
-from convert.values import samples
-from convert.values.columns import Bad, Split, pick
-from convert.values.fields import MismatchError, as_stored, in_mode, widen_all
-from convert.values.image_headers import natural_mode, read_header
-from readers import limits
-from readers.digests import value_digests
-from readers.errors import DatasetError
+from convert.values.columns import Split, pick
+from convert.values.fields import as_stored, widen_all, with_sound_roles
 from readers.images import ImageError
-from readers.schema import Field, Indices, Values, picture_fields, rival_pictures
+from readers.schema import Field, Indices, Values, picture_fields
 
-# Each value of one sample with its field, by name.
-Sample = dict[str, tuple[Field, Any]]
+__all__ = ["Preparation", "Prepared", "add_losses", "decodes", "prepare", "sample_name"]
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """`modes` say how each field of image files is decoded, and `fields` what is stored; empty until planned."""
+    """`modes` hold all that is settled about each field of image files, and `fields` what is stored.
+
+    Both are empty at first, and grow as the plan looks at samples.
+    """
 
     split: str
     options: Options
     modes: dict[str, str] = field(default_factory=dict)
     fields: tuple[Field, ...] = ()
+
+    @property
+    def is_planned(self) -> bool:
+        """Fields get their names on disk last of all."""
+        return any(item.slug for item in self.fields)
 
 
 @dataclass
@@ -43,27 +47,16 @@ class Prepared:
     fields: tuple[Field, ...] = ()
     modes: dict[str, str] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
-    # For each thing that decoding drops: in how many files, and the first of them.
-    losses: dict[str, tuple[int, str]] = field(default_factory=dict)
+    losses: Losses = field(default_factory=dict)
     decoded: bool = False
 
     def stored(self, fields: tuple[Field, ...]) -> list[Values]:
         return [as_stored(self.values[item.name], item) for item in fields]
 
 
-def add_losses(losses: dict[str, tuple[int, str]], more: dict[str, tuple[int, str]]) -> None:
-    for loss, (count, example) in more.items():
-        before, first = losses.get(loss, (0, example))
-        losses[loss] = before + count, first
-
-
 def decodes(fields: tuple[Field, ...], options: Options) -> bool:
-    """Whether values are computed, rather than stored as they come."""
+    """Whether the options have values computed, rather than stored as they come."""
     return options.map is not None or any(pictures.is_rewritten(item, options) for item in picture_fields(fields))
-
-
-def sample_name(split: str, position: int, key: str | None) -> str:
-    return f"sample {position} of {split!r}" + ("" if key is None else f" ({key!r})")
 
 
 def prepare(split: Split, indices: Indices, positions: Indices, preparation: Preparation) -> Prepared:
@@ -73,231 +66,122 @@ def prepare(split: Split, indices: Indices, positions: Indices, preparation: Pre
 
 class _Batch:
     def __init__(self, split: Split, indices: Indices, positions: Indices, preparation: Preparation) -> None:
-        self._preparation, self._options, self._fields = preparation, preparation.options, split.fields
+        self._preparation, self._options = preparation, preparation.options
+        self._fields = with_sound_roles(tuple(replace(item, slug="") if item.slug else item for item in split.fields))
         self._out = Prepared(positions, split.read(indices), modes=dict(preparation.modes))
-        self._keys = self._out.values.get("key")
-        self._bad: dict[int, str] = {}
+        self._log = BatchLog(preparation.split, positions, self._out.values.get("key"))
 
     def run(self) -> Prepared:
-        out, rows = self._out, range(len(self._out.positions))
+        out, log = self._out, self._log
         for item in self._fields:
-            values = out.values[item.name]
-            if isinstance(values, list) and Bad in set(map(type, values)):
-                self._bad = {row: v.reason for row, v in enumerate(values) if isinstance(v, Bad)} | self._bad
+            log.reject_bad_values(out.values[item.name])
+        out.decoded = decodes(self._fields, self._options)
         for item in self._fields:
             if item.encoding:
-                out.values[item.name] = self._open_images(item, out.values[item.name])
-        out.decoded = decodes(self._fields, self._options)
-        kept = self._by_sample(rows) if out.decoded else self._by_column()
-        if self._bad and self._options.on_error == "fail":
-            row = min(self._bad)
-            raise DatasetError(
-                f"{self._name(row)}: {self._bad[row]}. Mend it, or pass --on-error skip to leave it out."
-            )
-        bad = sorted(self._bad.items())
-        out.skipped = [
-            Skipped(self._preparation.split, int(out.positions[row]), self._key(row), why) for row, why in bad
-        ]
+                self._open_files(item)
+        out.values |= alignment.follow_exif(self._fields, out.values, log)
+        kept = self._by_sample() if out.decoded else self._by_column()
+        out.skipped, out.losses = log.skipped(self._options.on_error), log.losses
         if kept is not None:
             out.positions = out.positions[kept]
         return out
 
-    def _key(self, row: int) -> str | None:
-        return self._keys[row] if isinstance(self._keys, list) and isinstance(self._keys[row], str) else None
-
-    def _name(self, row: int) -> str:
-        return sample_name(self._preparation.split, int(self._out.positions[row]), self._key(row))
-
-    def _open_images(self, item: Field, files: Values) -> list[Any]:
-        """Check each file's header, and settle the mode that covers them all."""
-        exif, mode, headers = self._options.exif and item.exif, self._out.modes.get(item.name), {}
-        for row, data in enumerate(files):
-            try:
-                if row not in self._bad:
-                    headers[row] = read_header(data, exif)
-                    mode = pictures.mode_covering(item, self._options, mode, headers[row])
-            except ImageError as error:
-                self._bad[row] = f"bad {item.kind}: {error}"
-            except MismatchError as error:
-                raise DatasetError(f"{self._name(row)}: {error}.") from None
-        opened: list[Any] = [None] * len(files)
-        for row, header in headers.items():
-            self._out.modes[item.name] = mode = str(mode)
-            opened[row] = ImageFile(files[row], header, mode, exif)
-            if losses := header.losses_in(mode):
-                add_losses(self._out.losses, dict.fromkeys(losses, (1, self._name(row))))
-            # Whether deep values fit another mode shows only on decoding.
-            narrowed = header.mode.startswith(("I", "F")) and mode != natural_mode(header.mode, item.kind)
-            if self._options.check_images or narrowed:
-                try:
-                    opened[row].pixels()
-                except ImageError as error:
-                    self._bad[row] = f"bad {item.kind}: {error}"
-        return opened
+    def _open_files(self, item: Field) -> None:
+        out = self._out
+        opened = files.open_files(item, out.values[item.name], out.modes, self._options, self._log)
+        out.values[item.name] = opened.files
+        out.modes |= opened.modes
+        # A field that ceases to be stored as pixels overturns the plan too, and only a decoded batch may do that.
+        if any(modes.get(files.pixels_key(item.name)) for modes in (out.modes, self._preparation.modes)):
+            out.decoded = True
+        if item.kind == "mask":
+            key = palettes.model_key(item.name)
+            if not self._preparation.is_planned:
+                out.modes[key] = palettes.best_model(opened.files, out.modes.get(key, ""))
+            palettes.check_ids(item.name, opened.files, out.modes.get(key, ""), self._log)
 
     def _by_column(self) -> Indices | None:
         """The fast path: values are stored as they came."""
-        out = self._out
+        out, log = self._out, self._log
         for item in self._fields:
             if item.kind == "text":
-                out.values[item.name] = self._encode_text(item, out.values[item.name])
+                out.values[item.name] = checks.encode_text(item, out.values[item.name], log)
             if item.varying_axes:
-                self._check_sizes(item, out.values[item.name])
-        kept = np.setdiff1d(np.arange(len(out.positions)), list(self._bad)) if self._bad else None
+                checks.check_sizes(item, out.values[item.name], log)
+        fields = [checks.covering(item, out.values[item.name], log) for item in self._fields]
+        kept = np.setdiff1d(np.arange(len(out.positions)), list(log.bad)) if log.bad else None
         if kept is not None:
             out.values = {name: pick(values, kept) for name, values in out.values.items()}
-        if kept is None or len(kept):
-            out.fields = tuple(
-                self._close_images(item) if item.encoding else self._covering(item) for item in self._fields
-            )
+            if not len(kept):
+                return kept
+        for at, item in enumerate(fields):
+            if item.encoding:
+                fields[at], out.values[item.name] = files.close_files(item, list(out.values[item.name]))
+        out.fields = tuple(fields)
         return kept
 
-    def _covering(self, item: Field) -> Field:
-        """Some sources know only their first values' shape and type, so a list of arrays is held against those."""
-        values = self._out.values[item.name]
-        if item.is_blob or item.kind == "label" or not isinstance(values, list):
-            return item
-        forms = {(value.dtype, value.shape): row for row, value in enumerate(values) if isinstance(value, np.ndarray)}
-        for (dtype, shape), row in forms.items():
-            item = widen_all((item,), (replace(item, dtype=dtype.name, shape=shape),), self._name(row))[0]
-        return item
-
-    def _close_images(self, item: Field) -> Field:
-        files = self._out.values[item.name]
-        self._out.values[item.name] = [file.data for file in files]
-        extensions, heights, widths, *_ = map(set, zip(*(file.header for file in files), strict=True))
-        size = tuple(sides.pop() if len(sides) == 1 else None for sides in (heights, widths))
-        encoding = extensions.pop() if len(extensions) == 1 else "mixed"
-        return in_mode(replace(item, shape=size, encoding=encoding, exif=files[0].exif), files[0].mode)
-
-    def _encode_text(self, item: Field, texts: Values) -> list[bytes]:
-        try:
-            return list(map(str.encode, texts))
-        except (TypeError, UnicodeError):
-            encoded = []
-        for row, text in enumerate(texts):
-            try:
-                encoded.append(b"" if row in self._bad else text.encode())
-            except UnicodeError:
-                self._bad[row] = f"field {item.name!r} is not valid Unicode"
-                encoded.append(b"")
-        return encoded
-
-    def _check_sizes(self, item: Field, values: Values) -> None:
-        if item.kind == "text" and max(map(len, values)) <= limits.VALUE_BYTES:
-            return
-        for row, value in enumerate(values):
-            if row not in self._bad and _size(value) > limits.VALUE_BYTES:
-                self._bad[row] = f"field {item.name!r} is over the limit of 1 GiB for one value"
-
-    def _by_sample(self, rows: range) -> Indices:
+    def _by_sample(self) -> Indices:
         """One sample at a time, so that only one full-size picture is in memory at once."""
-        out, kept = self._out, []
+        out, log, kept = self._out, self._log, []
         columns: dict[str, list[Any]] = {}
-        for row in rows:
-            if row in self._bad:
-                continue
-            sample = {item.name: (item, out.values[item.name][row]) for item in self._fields}
+        for row in range(len(out.positions)):
             try:
-                mapped = sample if self._options.map is None else self._map(sample, row)
-                if mapped is None:
-                    continue
-                fields, values = self._finish(mapped)
+                sample = None if row in log.bad else self._sample(row)
             except (ImageError, UnicodeError) as error:
-                self._bad[row] = f"bad {'image' if isinstance(error, ImageError) else 'text'}: {error}"
+                log.reject(row, f"bad {'image' if isinstance(error, ImageError) else 'text'}: {error}")
                 continue
-            out.fields = widen_all(out.fields, fields, self._name(row))
-            for item, value in zip(fields, values, strict=True):
-                columns.setdefault(item.name, []).append(value)
+            if sample is None:
+                continue
+            out.fields = widen_all(out.fields, with_sound_roles(tuple(f for f, _ in sample.values())), log.name(row))
+            for name, (_, value) in sample.items():
+                columns.setdefault(name, []).append(value)
             kept.append(row)
-        planned = {item.name: item for item in self._preparation.fields}
-        for item in out.fields:
-            # A file that the user's function left alone is decoded after all if it changed others in the field.
-            as_files = item.encoding and planned.get(item.name, item).encoding
-            values = columns[item.name]
-            columns[item.name] = [
-                (v.data if as_files else v.pixels()) if isinstance(v, ImageFile) else v for v in values
-            ]
-        out.values = dict(columns)
+        out.values = {item.name: self._closed(item, columns[item.name]) for item in out.fields}
         return np.array(kept, np.int64)
 
-    def _finish(self, sample: Sample) -> tuple[tuple[Field, ...], list[Any]]:
-        fields, values = [], []
-        if self._options.size and (rivals := rival_pictures(item for item, _ in sample.values())):
-            raise DatasetError(f"--resize: any of {rivals} could be the picture. Name it with --field NAME:image=NAME.")
-        spatial = {item.name for item in picture_fields(item for item, _ in sample.values())}
-        for name, (item, value) in sample.items():
-            if name in spatial and pictures.is_rewritten(item, self._options):
-                value = pictures.rewrite(value, item, self._options)
-            if isinstance(value, ImageFile):
-                item = value.field(name, item.kind)
-            elif name in spatial:
-                item = Field(name, item.kind, value.dtype.name, value.shape)
-            elif item.kind == "text":
-                value = value.encode()
-            elif isinstance(value, np.ndarray) and item.kind == "array":
-                item = replace(item, dtype=value.dtype.name, shape=value.shape)
-            if _size(value) > limits.VALUE_BYTES:
-                raise ImageError(f"field {name!r} is over the limit of 1 GiB for one value")
-            fields.append(item)
-            values.append(value)
-        return tuple(fields), values
+    def _closed(self, item: Field, values: list[Any]) -> list[Any]:
+        """A file that the user's function left alone is decoded after all if it changed others in the field."""
+        planned = next((other for other in self._preparation.fields if other.name == item.name), item)
+        as_files = item.encoding and planned.encoding
+        return [(v.data if as_files else v.pixels()) if isinstance(v, ImageFile) else v for v in values]
 
-    def _map(self, sample: Sample, row: int) -> Sample | None:
-        function = user_function.load_function(self._options.map or "")
-        given = {name: _as_read(item, value) for name, (item, value) in sample.items()}
-        before = {name: value_digests([given[name]]) for name, (item, _) in sample.items() if item.encoding}
-        with user_function.ONE_AT_A_TIME:
-            try:
-                result = function(dict(given))
-            except (Exception, SystemExit) as error:
-                raise DatasetError(f"{self._name(row)}: --map raised {type(error).__name__}: {error}") from error
-            return None if result is None else self._described(result, sample, given, before, row)
-
-    def _described(
-        self, result: Any, sample: Sample, given: dict[str, Any], before: dict[str, Any], row: int
-    ) -> Sample:
-        """The function's result. A file whose pixels are as they were `before` stays a file."""
-        if not isinstance(result, Mapping) or not result:
-            raise DatasetError(f"{self._name(row)}: --map must return a dict of fields or None, not {result!r:.40}.")
-        mapped = {}
-        for name, value in result.items():
-            was = sample[name][0] if name in sample else None
-            if name in before and value is given[name] and value_digests([value]) == before[name]:
-                mapped[name] = sample[name]
-                continue
-            try:
-                item, value = samples.describe(name, value, was)
-                if isinstance(value, Bad):
-                    raise ImageError(value.reason.removeprefix("bad image: "))
-                if item.encoding:
-                    header = read_header(value, self._options.exif)
-                    mode = pictures.mode_covering(item, self._options, None, header)
-                    value = ImageFile(value, header, mode, self._options.exif)
-            except MismatchError as error:
-                raise DatasetError(f"{self._name(row)}: --map gave field {name!r}, but {error}.") from None
-            # Class names hold only while the ids are left as they were.
-            unchanged = was and was.kind == item.kind == "label" and value == given[name]
-            mapped[name] = (was if was and unchanged else item), value
-        found = [item for item, _ in mapped.values()]
+    def _sample(self, row: int) -> Described | None:
+        sample: Described = {}
+        for item in self._fields:
+            value = self._out.values[item.name][row]
+            sample[item.name] = value.described() if isinstance(value, RichFile) else (item, value)
+        if self._options.map is not None:
+            mapped = mapping.apply(sample, self._options, row, self._log)
+            if mapped is None:
+                return None
+            fields = with_sound_roles(tuple(item for item, _ in mapped.values()))
+            sample = {item.name: (item, mapped[item.name][1]) for item in fields}
+        spatial = picture_fields(item for item, _ in sample.values())
+        changed, names = self._rewrite(sample, spatial, row), {item.name for item in spatial}
         return {
-            n: (item if n in sample else samples.as_boxes(item, found), value) for n, (item, value) in mapped.items()
+            name: _as_stored(item, changed.get(name, value), name in names) for name, (item, value) in sample.items()
         }
 
+    def _rewrite(self, sample: Described, spatial: list[Field], row: int) -> dict[str, Any]:
+        """The values that --mode, --resize and --store change."""
+        options = self._options
+        rewritten = [item for item in spatial if pictures.is_rewritten(item, options)]
+        pixels = {item.name: pictures.decoded(sample[item.name][1], item, options) for item in rewritten}
+        if options.size:
+            pixels = resizing.resize(sample, pixels, options.size, partial(self._log.lose, row))
+        return pixels | {item.name: pictures.as_asked(pixels[item.name], item, options) for item in rewritten}
 
-def _as_read(item: Field, value: Any) -> Any:
-    """A value as a Dataset would give it."""
+
+def _as_stored(item: Field, value: Any, is_picture: bool) -> tuple[Field, Any]:
+    """A value as it is stored, with the tightest field for it."""
     if isinstance(value, ImageFile):
-        return value.pixels()
-    return (
-        value
-        if item.is_blob
-        else int(value)
-        if item.kind == "label"
-        else np.array(value, np.result_type(item.dtype, value))[()]
-    )
-
-
-def _size(value: Any) -> int:
-    data = value.data if isinstance(value, ImageFile) else value
-    return len(data) if isinstance(data, bytes) else int(np.asarray(data).nbytes)
+        item = value.field(item.name, item.kind)
+    elif is_picture:
+        item = Field(item.name, item.kind, value.dtype.name, value.shape, role=item.role)
+    elif item.kind == "text":
+        value = value.encode()
+    elif isinstance(value, np.ndarray) and item.kind == "array":
+        item = replace(item, dtype=value.dtype.name, shape=value.shape)
+    if checks.is_too_large(value):
+        raise ImageError(checks.too_large(item))
+    return item, value

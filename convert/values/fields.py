@@ -1,5 +1,6 @@
 """Describing values as fields, and finding the one field that covers two."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from readers import limits
 from readers.errors import DatasetError
 from readers.images import MODES
-from readers.schema import DTYPES, Field, Values
+from readers.schema import DTYPES, Field, Values, parallel_names
 
 
 class MismatchError(ValueError):
@@ -63,7 +64,27 @@ def widen(first: Field, second: Field) -> Field:
         dtype=np.result_type(first.dtype, second.dtype).name if numeric else None,
         shape=tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)),
         classes=first.classes if first.classes == second.classes else None,
+        role=first.role if first.role == second.role else None,
     )
+
+
+def with_role_renamed(field: Field, names: Mapping[str, str]) -> Field:
+    """`names` gives the new name of each field that remains. The role forgets the others."""
+    if field.role is None:
+        return field
+    picture = None if field.role.picture is None else names.get(field.role.picture)
+    parallel = tuple(names[name] for name in field.role.parallel if name in names)
+    return replace(field, role=replace(field.role, picture=picture, parallel=parallel))
+
+
+def with_sound_roles(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+    """Only arrays have roles, these name only fields that are there, and the number of boxes is free to vary."""
+    if not any(field.role for field in fields):
+        return fields
+    names = {field.name: field.name for field in fields}
+    sound = [with_role_renamed(f, names) if f.kind == "array" else replace(f, role=None) for f in fields]
+    by_box = parallel_names(sound) | {field.name for field in sound if field.has_role("boxes")}
+    return tuple(replace(f, shape=(None, *f.shape[1:])) if f.name in by_box and f.shape else f for f in sound)
 
 
 def widen_all(first: tuple[Field, ...], second: tuple[Field, ...], where: str) -> tuple[Field, ...]:

@@ -2,9 +2,9 @@
 
 import re
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from readers import images, jpeg, limits
+from readers import images, jpeg
 from readers.images import ImageError
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -29,23 +29,36 @@ _UNREADABLE = {"heic": "HEIC", "jxl": "JPEG XL", "dcm": "DICOM"}
 
 
 class Header(NamedTuple):
-    """`mode` is Pillow's. `losses` name what decoding will drop."""
+    """`mode` is Pillow's. `losses` name what decoding will drop, and `orientation` is the one that it will apply.
+
+    `clear` is set where a file without an alpha channel has pixels of a transparent colour.
+    """
 
     extension: str
     height: int
     width: int
     mode: str
     losses: tuple[str, ...] = ()
+    orientation: int = 1
+    clear: bool = False
 
-    def losses_in(self, mode: str) -> tuple[str, ...]:
-        alpha = self.mode in ("LA", "PA", "RGBA") and mode != "RGBA"
-        bits = self.mode.startswith(("I", "F")) and mode in ("L", "RGB", "RGBA")
-        return self.losses + (_ALPHA,) * alpha + (_BITS,) * bits
+    def losses_in(self, mode: str, kind: str) -> list[str]:
+        losses = list(self.losses)
+        has_alpha = self.mode in ("LA", "PA", "RGBA")
+        if kind == "mask" and has_alpha and mode != "RGBA":
+            losses.append(_MASK_ALPHA)
+        if kind != "mask" and (has_alpha or self.clear) and mode != "RGBA":
+            losses.append(_ALPHA)
+        if self.mode.startswith(("I", "F")) and mode in ("L", "RGB", "RGBA"):
+            losses.append(BITS)
+        return losses
 
 
 _ALPHA = "the alpha channel is dropped on decoding (--mode RGBA keeps it)"
-_BITS = "more than 8 bits a channel are reduced to 8 on decoding"
-_FRAMES = "only the first of several frames is decoded"
+_MASK_ALPHA = "a mask's alpha channel is dropped on decoding"
+BITS = "more than 8 bits a channel are reduced to 8 on decoding"
+COLOUR_BITS = "16-bit colour is reduced to 8 bits on decoding (--mode 'I;16' keeps all 16)"
+FRAMES = "only the first of several frames is decoded"
 
 
 def natural_mode(pillow_mode: str, kind: str) -> str:
@@ -77,13 +90,8 @@ def impostor(head: bytes) -> str | None:
 def read_header(data: bytes, exif: bool) -> Header:
     """Raises ImageError for a file that is empty, cut short, too large or not an image."""
     header = _plain_jpeg(data) or _plain_png(data) or _through_pillow(data, exif)
-    _check_size(header.height, header.width)
+    images.check_size(header.height, header.width)
     return header
-
-
-def _check_size(height: int, width: int) -> None:
-    if not 0 < height * width <= limits.IMAGE_PIXELS:
-        raise ImageError(f"it is {height} x {width}; the limit is {limits.IMAGE_PIXELS:,} pixels")
 
 
 def _plain_jpeg(data: bytes) -> Header | None:
@@ -100,11 +108,12 @@ def _plain_png(data: bytes) -> Header | None:
     position = 8
     while position < len(data) - 12:
         size, name = struct.unpack_from(">I4s", data, position)
-        if name in (b"eXIf", b"acTL", b"zTXt", b"iTXt") or data.startswith(b"tEXtRaw profile", position + 4):
-            return None  # these can hold an orientation or more frames
+        if name in (b"eXIf", b"acTL", b"zTXt", b"iTXt", b"tRNS") or data.startswith(b"tEXtRaw profile", position + 4):
+            return None  # these can hold an orientation, more frames or a transparent colour
         position += size + 12
-    plain = position == len(data) - 12 and bits <= 8 and colour in _PNG_MODES
-    return Header("png", height, width, _PNG_MODES[colour]) if plain else None
+    if position != len(data) - 12 or bits > 8 or colour not in _PNG_MODES:
+        return None
+    return Header("png", height, width, "1" if (bits, colour) == (1, 0) else _PNG_MODES[colour])
 
 
 def _through_pillow(data: bytes, exif: bool) -> Header:
@@ -114,22 +123,38 @@ def _through_pillow(data: bytes, exif: bool) -> Header:
     if extension in _UNREADABLE:
         raise ImageError(f"it is a {_UNREADABLE[extension]} image, which Pillow cannot read; save it as JPEG or PNG")
     try:
-        image = images.open_image(data)
-        _check_size(image.height, image.width)
-        deep = any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile)
-        mode, turned = image.mode, images.orientation(image) > 4
-        # Pillow gives a TIFF's size as it is once upright, and any other's as it is stored.
-        size = image.size if turned and exif != (image.format == "TIFF") else image.size[::-1]
-        frame = jpeg.frame(data)
-        if not (frame and data.endswith(b"\xff\xd9", frame.scan_at)):
-            image.load()
-        several = getattr(image, "is_animated", False)
+        return _header_of(images.open_image(data), data, exif)
     except (ImageError, MemoryError):
         raise
     except UnidentifiedImageError:
         damaged = f"it begins like a {extension} file, but its header is cut short or damaged"
-        raise ImageError(impostor(data[:512]) or (damaged if extension else "it is not an image")) from None
+        reason = impostor(data[:512]) or (damaged if extension else "it is not an image")
     except Exception as error:  # Pillow's parsers raise many types on bad content
-        raise ImageError(str(error) or type(error).__name__) from None
-    losses = (_BITS,) * (deep and not mode.startswith(("I", "F"))) + (_FRAMES,) * bool(several)
-    return Header(extension or str(image.format).lower(), size[0], size[1], mode, losses)
+        reason = str(error) or type(error).__name__
+    if (coding := jpeg.rare_coding(data)) and data.endswith(b"\xff\xd9"):
+        reason = f"Pillow cannot read this {coding} JPEG; read it with imagecodecs, and save it as PNG or TIFF"
+    raise ImageError(reason)
+
+
+def _header_of(image: Any, data: bytes, exif: bool) -> Header:
+    losses = []
+    if any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile) and not image.mode.startswith(("I", "F")):
+        losses.append(COLOUR_BITS)
+    mode, orientation = image.mode, images.orientation(image)
+    # Pillow gives a TIFF's size as it is once upright, and any other's as it is stored.
+    height, width = image.size if orientation > 4 and exif != (image.format == "TIFF") else image.size[::-1]
+    frame = jpeg.frame(data)
+    if not (frame and data.endswith(b"\xff\xd9", frame.scan_at)):
+        image.load()
+    clear = _has_clear_colour(image)
+    if getattr(image, "is_animated", False):
+        losses.append(FRAMES)
+    extension = image_type(data) or str(image.format).lower()
+    return Header(extension, height, width, mode, tuple(losses), orientation if exif else 1, clear)
+
+
+def _has_clear_colour(image: Any) -> bool:
+    """Many files name a transparent colour that none of their pixels has."""
+    if "transparency" not in image.info or image.mode not in ("P", "L", "RGB"):
+        return False
+    return bool(image.convert("RGBA").getextrema()[3][0] < 255)
