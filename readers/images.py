@@ -115,16 +115,18 @@ def to_mode(image: "Image", mode: str) -> Array:
             raise ImageError(f"its values do not fit mode {mode}")
         return converted
     if deep:
-        from PIL import Image
-
-        pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not (pixels.min() >= 0 and pixels.max() <= white):
-            raise ImageError(f"its values lie outside 0 to {white}, so they cannot be scaled to 8 bits; use --mode F")
-        image = Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
+        image = _scaled_to_8_bits(image)
     target = "L" if mode == "P" else mode
     if image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")
     return np.array(image if image.mode == target else image.convert(target))
+
+
+def _scaled_to_8_bits(image: "Image") -> "Image":
+    pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
+    if not (pixels.min() >= 0 and pixels.max() <= white):
+        raise ImageError(f"its values lie outside 0 to {white}, so they cannot be scaled to 8 bits; use --mode F")
+    return to_pil(np.rint(pixels * (255 / white)).astype(np.uint8))
 
 
 def decode_value(data: bytes, field: Field, where: str) -> Array:

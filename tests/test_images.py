@@ -2,6 +2,7 @@
 
 import io
 import struct
+import warnings
 import zlib
 
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import readers
-from tests.support import assert_same, converted, encode, load, pixels, refusal, write
+from readers import images
+from tests.support import assert_same, converted, encode, load, need, pixels, refusal, write
 
 
 def pillow(data, mode="RGB"):
@@ -193,3 +195,28 @@ def test_files_that_are_decoded_another_way_have_another_fingerprint(src):
         len({load(src, **options).datasets["train"].fingerprint for options in ({}, {"mode": "F"}, {"exif": False})})
         == 3
     )
+
+
+@pytest.mark.parametrize("kind", ["PNG", "GIF"])
+def test_a_transparent_colour_is_reported_if_a_pixel_has_it(src, kind):
+    picture = Image.fromarray(np.array([[0, 1]], np.uint8))
+    picture.putpalette([0, 0, 0, 9, 9, 9, 5, 5, 5])
+    assert not load(write(src, {"a.png": encode(picture, kind, transparency=2)})).warnings
+    assert "--mode RGBA" in load(write(src, {"a.png": encode(picture, kind, transparency=0)})).warnings
+    data = load(src, mode="RGBA")
+    assert data["train"]["image"][0][..., 3].tolist() == [[0, 255]] and not data.warnings
+
+
+def test_a_12_bit_jpeg_is_not_called_damaged(src):
+    file = need("imagecodecs").jpeg8_encode(np.full((8, 8), 3000, np.uint16), bitspersample=12)
+    message = refusal(write(src, {"a.jpg": file}))
+    assert "12-bit JPEG" in message and "damaged" not in message
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_pillow_does_not_warn_of_a_picture_within_our_limit(kind, monkeypatch):
+    file = encode(pixels(0, 10, 10), kind)
+    expected = pillow(file)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 90)
+    with warnings.catch_warnings(action="error"):
+        assert_same(images.decode(file, "RGB", True), expected)

@@ -56,11 +56,10 @@ def _follow(field: Field, masks: Values, photos: dict[int, Header], parallel: bo
             continue
         shape = (mask.header.height, mask.header.width) if field.encoding else mask.shape
         axis = max(rows_axis(shape, size, parallel) for size in (shown, shown[::-1]))
+        size = shape[axis : axis + 2]
         if photo.orientation < 5 or photo.height == photo.width:
             log.lose(row, _DOUBT.format(field.name))
-        elif has_proportions(shape[axis : axis + 2], shown[::-1]) and not has_proportions(
-            shape[axis : axis + 2], shown
-        ):
+        elif has_proportions(size, shown[::-1]) and (size[0] - size[1]) * (photo.height - photo.width) < 0:
             try:
                 result[row] = _turn(mask, photo.orientation, axis)
             except images.ImageError as error:

@@ -32,8 +32,7 @@ def apply(sample: Described, options: Options, row: int, log: BatchLog) -> Descr
             raise DatasetError(f"{log.name(row)}: --map raised {type(error).__name__}: {error}") from error
         if result is None:
             return None
-        if not isinstance(result, Mapping) or not result:
-            raise DatasetError(f"{log.name(row)}: --map must return a dict of fields or None, not {result!r:.40}.")
+        _expect_fields(result, log.name(row))
         mapped = {}
         for name, value in result.items():
             untouched = name in before and value is given[name] and value_digests([value]) == before[name]
@@ -42,6 +41,15 @@ def apply(sample: Described, options: Options, row: int, log: BatchLog) -> Descr
             except MismatchError as error:
                 raise DatasetError(f"{log.name(row)}: --map gave field {name!r}, but {error}.") from None
     _check_boxes(sample, mapped, options, row, log)
+    return _without_false_masks(mapped, sample)
+
+
+def _expect_fields(result: Any, where: str) -> None:
+    if not isinstance(result, Mapping) or not result:
+        raise DatasetError(f"{where}: --map must return a dict of fields or None, not {result!r:.40}.")
+
+
+def _without_false_masks(mapped: Described, sample: Described) -> Described:
     found = [field for field, _ in mapped.values()]
     return {n: (field if n in sample else samples.as_boxes(field, found), v) for n, (field, v) in mapped.items()}
 
@@ -61,20 +69,24 @@ def _describe(name: Any, value: Any, sample: Described, options: Options, row: i
     if isinstance(value, Bad):
         raise ImageError(value.reason.removeprefix("bad image: "))
     if field.encoding:
-        file = examine(value, options.exif, options.mode if field.kind == "image" else None)
-        if file.misread:
-            return RichFile(file, field, options, stacked=False).described()
-        mode = pictures.mode_covering(field, options, None, file.header)
-        for loss in file.header.losses_in(mode, field.kind):
-            log.lose(row, loss)
-        return field, ImageFile(value, file.header, mode, options.exif)
+        return _describe_file(field, value, options, row, log)
     if was is None or was.kind != field.kind:
         return field, value
-    if field.kind == "array" and (was.role or was.classes or name in parallel_names(f for f, _ in sample.values())):
+    if field.kind == "array":
         by_box = was.has_role("boxes") or name in parallel_names(f for f, _ in sample.values())
         return _with_meaning(field, value, was, np.asarray(old), by_box)
     # Class names hold only while the ids are left as they were.
     return (was if field.kind == "label" and value == old else field), value
+
+
+def _describe_file(field: Field, data: bytes, options: Options, row: int, log: BatchLog) -> tuple[Field, Any]:
+    file = examine(data, options.exif, options.mode if field.kind == "image" else None)
+    if file.misread:
+        return RichFile(file, field, options, stacked=False).described()
+    mode = pictures.mode_covering(field, options, None, file.header)
+    for loss in file.header.losses_in(mode, field.kind):
+        log.lose(row, loss)
+    return field, ImageFile(data, file.header, mode, options.exif)
 
 
 def _with_meaning(field: Field, value: Array, was: Field, old: Array, by_box: bool) -> tuple[Field, Array]:
@@ -88,7 +100,7 @@ def _with_meaning(field: Field, value: Array, was: Field, old: Array, by_box: bo
     elif was.role:
         holds = value.ndim == old.ndim and (was.has_role("volume") or value.shape[2:] == old.shape[2:])
     else:
-        holds = _same(value, old)
+        holds = was.classes is not None and _same(value, old)
     return replace(field, role=was.role if holds else None, classes=was.classes if holds else None), value
 
 

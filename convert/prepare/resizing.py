@@ -1,7 +1,7 @@
 """`--resize` for one sample: its pictures, and the masks and boxes that lie on them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class _Move(NamedTuple):
     def boxes(self, values: Array, role: Role) -> tuple[Array, Array]:
         """All the boxes, moved, and which of them are still in the picture."""
         corners = boxes.to_corners(values, role, self.before) * np.tile(np.divide(self.scaled, self.before)[::-1], 2)
-        kept = np.ones(len(values), bool)
+        kept: Any = np.ones(len(values), bool)
         if self.after != self.scaled:
             corners, ends = corners - np.tile(self.corner[::-1], 2), np.array(self.after[::-1])
             low, high = np.hsplit(corners, 2)
@@ -124,7 +124,7 @@ def _move_boxes(sample: Described, resized: dict[str, Array], moves: dict[str, _
         placed, kept = move.boxes(np.asarray(values), field.role)
         moved[name] = placed[kept]
         for other in field.role.parallel if not kept.all() else ():
-            entries = resized.get(other, sample[other][1])
+            entries: Any = resized.get(other, sample[other][1])
             if np.shape(entries)[:1] != kept.shape:
                 raise ImageError(f"{other!r} does not have one entry for each of its {len(kept)} boxes")
             moved[other] = entries[kept]

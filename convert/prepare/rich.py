@@ -13,6 +13,8 @@ from readers.extras import require
 from readers.images import ImageError
 from readers.schema import Array, Field, Role, is_picture_shape
 
+_UNCHECKED = "the TIFF's tags are faulty, so its values may be read wrongly (save it again)"
+
 
 class Form(NamedTuple):
     """What the files of one field must have in common. `deep` means over 8 bits a band."""
@@ -59,28 +61,32 @@ class Examined(NamedTuple):
 
 def examine(data: bytes, exif: bool, mode: str | None) -> Examined:
     """`mode` is the one that was asked for. Raises ImageError for a file that nothing here reads."""
-    file = _examine_tiff(data, exif) if data.startswith((b"II", b"MM")) else Examined(data, read_header(data, exif))
+    is_tiff = data.startswith((b"II", b"MM")) and image_type(data) == "tif"  # the first test is many times quicker
+    file = _examine_tiff(data, exif) if is_tiff else Examined(data, read_header(data, exif))
     if mode == "I;16" and COLOUR_BITS in file.header.losses:
         return file._replace(misread=True)
     return file
 
 
 def _examine_tiff(data: bytes, exif: bool) -> Examined:
-    if image_type(data) != "tif":
-        return Examined(data, read_header(data, exif))
     try:
         found = tiff.survey(data)
-    except ImageError:
-        return Examined(data, read_header(data, exif))  # libtiff forgives some faults that tifffile does not
+    except ImageError:  # libtiff forgives some faults that tifffile does not
+        header = read_header(data, exif)
+        return Examined(data, header._replace(losses=(*header.losses, _UNCHECKED)))
     if not found.misread:
         try:
             header = read_header(data, exif)
         except ImageError:
+            if found.truncated:
+                raise
             tiff.read(data, "image")  # a damaged file must not decide how the sound ones are stored
         else:
             if not found.pages and not found.more:  # any further pages are thumbnails
                 header = header._replace(losses=tuple(loss for loss in header.losses if loss != FRAMES))
             return Examined(data, header, found, tiff.wraps_round(data, found))
+    if found.truncated:
+        raise ImageError("the file is truncated")
     orientation = found.orientation if exif else 1
     height, width = (found.width, found.height) if orientation > 4 else (found.height, found.width)
     return Examined(data, Header("tif", height, width, "", orientation=orientation), found, True)

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,7 @@ class Tiff(NamedTuple):
     misread: bool
     as_colours: bool
     more: bool
+    truncated: bool
 
 
 def _divert(record: logging.LogRecord) -> bool:
@@ -61,6 +63,9 @@ def _opened(data: bytes) -> Iterator[Any]:
     try:
         # Metadata can name other files, which must not be opened.
         with tifffile.TiffFile(io.BytesIO(data), _multifile=False, is_mmstack=False, is_ndtiff=False) as file:
+            if file.is_ome and len(set(re.findall('FileName="([^"]*)"', file.ome_metadata or ""))) > 1:
+                file.is_ome = False  # its metadata describes a set of files, and this is one sample
+            _local.errors.clear()  # a faulty tag need not harm the pixels
             yield file
     except (ImageError, DatasetError, MemoryError):
         raise
@@ -83,15 +88,14 @@ def _axes(series: Any) -> tuple[list[int], list[int], list[int]]:
 
 def survey(data: bytes) -> Tiff:
     with _opened(data) as file:
-        series = file.series[0]
+        len(file.pages)  # follows the chain of pages, and logs an error if it is broken
+        cut_short, series = bool(_local.errors), file.series[0]
         page, (pages, plane, bands) = series.keyframe, _axes(series)
         images.check_size(page.imagelength, page.imagewidth)
-        if any(start + size > len(data) for start, size in zip(page.dataoffsets, page.databytecounts, strict=True)):
-            raise ImageError("the file is truncated")
+        overruns = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0) > len(data)
         counts = tuple(series.shape[axis] for axis in pages if series.shape[axis] > 1)
         band_count = math.prod(series.shape[axis] for axis in bands)
-        # Pages with no metadata may be those of a document, of which the first is a picture in its own right.
-        declared_stack = bool(counts) and series.kind not in ("generic", "uniform")
+        declared_stack = _is_declared_stack(file, bool(counts), cut_short)
         orientation = page.tags.valueof("Orientation", 1)
         return Tiff(
             pages=counts,
@@ -102,8 +106,16 @@ def survey(data: bytes) -> Tiff:
             orientation=int(orientation) if orientation in range(1, 9) else 1,
             misread=declared_stack or band_count != page.samplesperpixel or _is_misread(page, file.byteorder),
             as_colours=page.photometric not in (_BLACK_IS_ZERO, _RGB) or page.bitspersample < 8,
-            more=any(not other.keyframe.is_reduced for other in file.series[1:]),
+            more=cut_short or any(not other.keyframe.is_reduced for other in file.series[1:]),
+            truncated=overruns or (cut_short and declared_stack),
         )
+
+
+def _is_declared_stack(file: Any, has_pages: bool, cut_short: bool) -> bool:
+    """Pages with no metadata may be those of a document, of which the first is a picture in its own right."""
+    if cut_short:
+        return bool(file.is_imagej or file.is_shaped or file.is_ome)
+    return has_pages and file.series[0].kind not in ("generic", "uniform")
 
 
 def _is_misread(page: Any, byte_order: str) -> bool:

@@ -48,12 +48,8 @@ def widen(first: Field, second: Field) -> Field:
     """The tightest field that describes the values of both."""
     if first == second:
         return first
-    if first.encoding and second.encoding and first.kind == second.kind:
-        mode = common_mode(first.kind, first.mode, str(second.mode)) if second.mode else None
-        first, second = (in_mode(first, mode), in_mode(second, mode)) if mode else (first, second)
-        first = replace(first, encoding=first.encoding if first.encoding == second.encoding else "mixed")
-    elif first.encoding or second.encoding:
-        first = replace(first, encoding=None, mode=None, exif=True)
+    if first.encoding or second.encoding:
+        first, second = _with_common_encoding(first, second)
     numeric = first.dtype is not None and second.dtype is not None
     kind = first.kind if first.kind == second.kind else "array"
     if len(first.shape) != len(second.shape) or not (numeric or first.kind == second.kind):
@@ -66,6 +62,15 @@ def widen(first: Field, second: Field) -> Field:
         classes=first.classes if first.classes == second.classes else None,
         role=first.role if first.role == second.role else None,
     )
+
+
+def _with_common_encoding(first: Field, second: Field) -> tuple[Field, Field]:
+    if not (first.encoding and second.encoding and first.kind == second.kind):
+        return replace(first, encoding=None, mode=None, exif=True), second
+    if second.mode:
+        mode = common_mode(first.kind, first.mode, second.mode)
+        first, second = in_mode(first, mode), in_mode(second, mode)
+    return replace(first, encoding=first.encoding if first.encoding == second.encoding else "mixed"), second
 
 
 def with_role_renamed(field: Field, names: Mapping[str, str]) -> Field:

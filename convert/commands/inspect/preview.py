@@ -8,14 +8,17 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from convert.commands.snippets import class_name
+from convert.prepare.alignment import rows_axis
 from convert.prepare.batch import Prepared
+from convert.prepare.boxes import to_corners
 from convert.shards.plan import SplitPlan
 from readers import images, resample
 from readers.errors import DatasetError
-from readers.schema import Array, Field, is_picture_shape, label_field, picture_fields
+from readers.schema import Array, Field, Role, is_picture_shape, label_field, parallel_names, picture_fields
 from readers.text import counted, printable
 
 _COLUMNS, _ROWS, _CELL, _GAP, _LINE = 8, 3, 144, 8, 15
+_MOST_BOXES = 500
 _INK, _FAINT, _PAPER = (20, 20, 20), (110, 110, 110), (255, 255, 255)
 # Stepping round the colour wheel by the golden ratio keeps neighbouring ids apart.
 _COLOURS = np.array([colorsys.hsv_to_rgb((number - 1) * 0.618 % 1, 0.9, 255) for number in range(256)])
@@ -39,7 +42,9 @@ def draw_sheet(plans: Sequence[SplitPlan], path: str) -> None:
         for number, (picture, caption, key) in enumerate(tiles):
             x, y = _GAP + number % _COLUMNS * step_x, top + heading + number // _COLUMNS * step_y
             sheet.paste(picture, (x + (_CELL - picture.width) // 2, y + _CELL - picture.height))
-            lines = [(_fitted(caption, small, True), _INK)] * bool(caption) + [(_fitted(key, small, False), _FAINT)]
+            lines = [(_fitted(key, small, False), _FAINT)]
+            if caption:
+                lines.insert(0, (_fitted(caption, small, True), _INK))
             for line, (text, colour) in enumerate(lines):
                 draw.text((x, y + _CELL + 2 + line * _LINE), text, colour, small)
         top += heading + step_y * -(-len(tiles) // _COLUMNS)
@@ -73,29 +78,80 @@ def _tile(batch: Prepared) -> Tile | None:
     shown = [item for item in picture_fields(batch.fields) if item.kind != "mask"] or volumes
     if not shown:
         return None
+    boxed = {item.role.picture for item in batch.fields if item.role}
+    main = next((item for item in shown if item.name in boxed), shown[0])
     try:
-        pixels = _windowed(_flat(batch, shown[0]))
-        mask = next((_flat(batch, item) for item in batch.fields if item.kind == "mask"), None)
+        picture = _painted(batch, main)
     except images.ImageError:
         return None
-    scale = _CELL / max(pixels.shape[:2])
-    size = [max(1, round(side * scale)) for side in pixels.shape[:2]]
-    pixels = resample.resize(pixels, *size, nearest=scale > 1)
-    if mask is not None:
-        mask = resample.resize(mask, *size, nearest=True)
-        marked = np.asarray(mask.reshape(*size, -1).any(axis=2))
-        colours = mask[..., :3] if mask.shape[2:] >= (3,) else _COLOURS[mask.reshape(size).astype(np.int64) % 256]
-        pixels = np.where(marked[..., None], 0.55 * pixels + 0.45 * colours, pixels).astype(np.uint8)
     key = batch.values["key"][0] if "key" in batch.values else f"sample {batch.positions[0]}"
-    return Image.fromarray(pixels), _caption(batch), key.decode() if isinstance(key, bytes) else str(key)
+    return picture, _caption(batch), key.decode() if isinstance(key, bytes) else str(key)
 
 
-def _flat(batch: Prepared, item: Field) -> Array:
-    """The field's picture; of a volume, the middle slice."""
-    value: Any = batch.values[item.name][0]
-    value = images.decode(value, str(item.mode), item.exif) if item.encoding else np.asarray(value)
-    if not value.size:
+def _painted(batch: Prepared, main: Field) -> Image.Image:
+    """The picture at the size of a cell, with every mask and its boxes on it."""
+    whole = _value(batch, main)
+    if not whole.size:
         raise images.ImageError("it has no pixels")
+    pixels = _windowed(whole if main.has_role("picture") else _flat(whole))
+    before, scale = pixels.shape[:2], _CELL / max(pixels.shape[:2])
+    size = [max(1, round(side * scale)) for side in before]
+    pixels = resample.resize(pixels, *size, nearest=scale > 1)
+    for number, item in enumerate(item for item in batch.fields if item.kind == "mask"):
+        mask = _value(batch, item)
+        if not mask.size:
+            continue
+        is_flat = main.has_role("picture") or is_picture_shape(whole.shape)
+        if is_flat and rows_axis(mask.shape, before, item.name in parallel_names(batch.fields)):
+            mask = np.where(mask.any(axis=0), (mask != 0).argmax(axis=0) + 1, 0)
+        pixels = _overlaid(pixels, resample.resize(_flat(mask), *size, nearest=True), number)
+    picture = Image.fromarray(pixels)
+    for item in batch.fields:
+        if item.role and item.role.type == "boxes" and item.role.picture in (None, main.name):
+            corners = to_corners(_value(batch, item), item.role, before) * scale
+            _draw_boxes(picture, corners, _box_labels(batch, item.role))
+    return picture
+
+
+def _overlaid(pixels: Array, mask: Array, number: int) -> Array:
+    """Each field of masks starts elsewhere among the colours, so that two of 0 and 1 can be told apart."""
+    planes = mask.reshape(*mask.shape[:2], -1)
+    if planes.shape[2] >= 3:
+        colours = planes[..., :3]
+    else:
+        colours = _COLOURS[(planes.max(axis=2).astype(np.int64) + 43 * number) % 256]
+    return np.where(planes.any(axis=2, keepdims=True), 0.55 * pixels + 0.45 * colours, pixels).astype(np.uint8)
+
+
+def _box_labels(batch: Prepared, role: Role) -> list[tuple[int, str]]:
+    """Each box's class, and its name."""
+    item = next((item for item in batch.fields if item.name == "box_labels" and item.name in role.parallel), None)
+    item = item or next((item for item in batch.fields if item.classes and item.name in role.parallel), None)
+    if item is None or len(item.shape) != 1 or item.stored_dtype.kind not in "iu":
+        return []
+    return [(number, class_name(item, number)) for number in _value(batch, item).tolist()]
+
+
+def _draw_boxes(picture: Image.Image, corners: Array, labels: list[tuple[int, str]]) -> None:
+    draw, font, ends = ImageDraw.Draw(picture), _font(9), np.array(picture.size) - 1
+    for row, box in enumerate(np.nan_to_num(corners[:_MOST_BOXES])):
+        (left, top), (right, bottom) = np.sort(box.reshape(2, 2).clip(0, ends), axis=0).tolist()
+        number, name = labels[row] if row < len(labels) else (0, "")
+        colour = tuple(int(part) for part in _COLOURS[(number + 1) % 256])
+        draw.rectangle((left, top, right, bottom), outline=colour)
+        if name:
+            text = _fitted(name, font, True)
+            place = (max(0, min(left + 1, picture.width - font.getlength(text))), max(0, top - 11))
+            draw.text(place, text, colour, font, stroke_width=1, stroke_fill=_INK)
+
+
+def _value(batch: Prepared, item: Field) -> Array:
+    value: Any = batch.values[item.name][0]
+    return images.decode(value, str(item.mode), item.exif) if item.encoding else np.asarray(value)
+
+
+def _flat(value: Array) -> Array:
+    """Of a volume, the middle slice."""
     while not is_picture_shape(value.shape):
         axis = int(np.argmin(value.shape[:3]))
         value = value.take(value.shape[axis] // 2, axis)
@@ -104,6 +160,7 @@ def _flat(batch: Prepared, item: Field) -> Array:
 
 def _windowed(pixels: Array) -> Array:
     """RGB bytes. Deeper values are spread from their 1st to their 99th percentile, as scans are viewed."""
+    pixels = pixels.reshape(*pixels.shape[:2], -1)[..., :3]
     if pixels.dtype != np.uint8:
         values = np.nan_to_num(
             np.abs(pixels) if pixels.dtype.kind == "c" else pixels.astype(np.float64), posinf=0, neginf=0
@@ -111,8 +168,7 @@ def _windowed(pixels: Array) -> Array:
         low, high = np.percentile(values, (1, 99))
         low, high = (low, high) if high > low else (values.min(), values.max())
         pixels = (np.clip((values - low) / ((high - low) or 1), 0, 1) * 255).astype(np.uint8)
-    pixels = pixels.reshape(*pixels.shape[:2], -1)
-    return np.ascontiguousarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]])
+    return np.ascontiguousarray(pixels if pixels.shape[2] == 3 else pixels[..., [0, 0, 0]])
 
 
 def _caption(batch: Prepared) -> str:
@@ -120,7 +176,7 @@ def _caption(batch: Prepared) -> str:
         return class_name(item, int(batch.values[item.name][0]))
     for item in batch.fields:
         value = batch.values[item.name][0]
-        if item.classes:
+        if item.classes and item.shape == (len(item.classes),) and item.name not in parallel_names(batch.fields):
             return ", ".join(name for name, present in zip(item.classes, value, strict=True) if present)
         if item.kind == "text" and item.name != "key":
             return value.decode()

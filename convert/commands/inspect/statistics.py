@@ -9,14 +9,35 @@ from typing import Any
 
 import numpy as np
 
+from convert.prepare.batch import Prepared
 from convert.reports import Observer, Skipped
 from convert.shards.plan import SplitPlan
 from readers import images
 from readers.digests import value_digests
 from readers.loading.prefetch import cores, prefetch
-from readers.schema import Array, Field, Indices, is_picture_shape, picture_fields
+from readers.schema import Array, Field, Indices, is_picture_shape, parallel_names, picture_fields
 
 _EXAMPLES = 5
+# Every 8-bit id, and a bound on memory where the values are not ids at all.
+_MOST_IDS = 256
+
+
+@dataclass
+class MaskId:
+    """`id` is a number, or a colour such as `#ff0000`. `samples` counts those that have it."""
+
+    id: int | float | str
+    pixels: int
+    samples: int
+
+
+@dataclass
+class MaskStatistics:
+    """The lowest ids, in order; `more` says that there are others. `blank` counts masks that are all zero."""
+
+    ids: list[MaskId]
+    more: bool
+    blank: int
 
 
 @dataclass
@@ -36,6 +57,7 @@ class SplitStatistics:
     duplicate_examples: list[list[str]]
     bad: int
     bad_examples: list[Skipped]
+    masks: dict[str, MaskStatistics]
 
 
 @dataclass
@@ -54,6 +76,34 @@ class Statistics:
 
 
 @dataclass
+class _MaskTally:
+    """Holds one id more than is reported, to tell whether there are more."""
+
+    pixels: Counter[Any] = field(default_factory=Counter)
+    samples: Counter[Any] = field(default_factory=Counter)
+    blank: int = 0
+
+    def add(self, other: "_MaskTally") -> None:
+        self.pixels.update(other.pixels)
+        self.samples.update(other.samples)
+        self.blank += other.blank
+        for id in sorted(self.pixels)[_MOST_IDS + 1 :]:
+            del self.pixels[id], self.samples[id]
+
+    def observe(self, mask: Array, coloured: bool) -> None:
+        if coloured:
+            mask = mask[..., :3] @ np.array([1 << 16, 1 << 8, 1])
+        numbers = mask.astype(np.uint8) if mask.dtype == bool else mask[np.isfinite(mask)]
+        found, counts = np.unique(numbers, return_counts=True)
+        ids = [f"#{id:06x}" if coloured else id for id in found[: _MOST_IDS + 1].real.tolist()]
+        self.add(_MaskTally(Counter(dict(zip(ids, counts.tolist(), strict=False))), Counter(ids), int(not found.any())))
+
+    def summary(self) -> MaskStatistics:
+        ids = [MaskId(id, self.pixels[id], self.samples[id]) for id in sorted(self.pixels)]
+        return MaskStatistics(ids[:_MOST_IDS], len(ids) > _MOST_IDS, self.blank)
+
+
+@dataclass
 class _Tally:
     """`moments` has a column for each channel, and rows for the count, the mean and the sum of squared deviations."""
 
@@ -63,6 +113,7 @@ class _Tally:
     digests: list[Array] = field(default_factory=list)
     positions: list[Indices] = field(default_factory=list)
     bad: list[Skipped] = field(default_factory=list)
+    masks: dict[str, _MaskTally] = field(default_factory=dict)
 
     def add_moments(self, other: Array | None) -> None:
         if self.moments is None or other is None:
@@ -82,6 +133,8 @@ class _Tally:
         self.digests += other.digests
         self.positions += other.positions
         self.bad += other.bad
+        for name, tally in other.masks.items():
+            self.masks.setdefault(name, _MaskTally()).add(tally)
 
     def observe(self, stack: Array, has_channels: bool) -> None:
         self.shapes[stack.shape[1:3] if has_channels else stack.shape[1:]] += len(stack)
@@ -127,19 +180,36 @@ def gather_statistics(plans: Sequence[SplitPlan], observer: Observer) -> Statist
 def _tally(plan: SplitPlan, name: str, positions: Indices) -> _Tally:
     batch = plan.read(positions)
     tally = _Tally(bad=list(batch.skipped))
+    for mask in (item for item in batch.fields if item.kind == "mask"):
+        _observe_masks(tally, plan, batch, mask)
     item = next((item for item in batch.fields if item.name == name), None)
     if item is None:
         return tally
-    has_channels = len(item.shape) == 3 and is_picture_shape(item.shape)
+    has_channels = len(item.shape) == 3 and (item.has_role("picture") if item.role else is_picture_shape(item.shape))
     values: Any = batch.stored((item,))[0]
-    if not item.encoding:
-        tally.digests, tally.positions = [value_digests(values)], [batch.positions]
-        for stack in (
-            () if item.is_blob else [value[None] for value in values] if isinstance(values, list) else [values]
-        ):
-            tally.observe(stack, has_channels)
+    if item.encoding:
+        _observe_files(tally, plan, batch, item, has_channels)
         return tally
-    for row, data in enumerate(values):
+    tally.digests, tally.positions = [value_digests(values)], [batch.positions]
+    if not item.is_blob:
+        for stack in [value[None] for value in values] if isinstance(values, list) else [values]:
+            tally.observe(stack, has_channels)
+    return tally
+
+
+def _observe_masks(total: _Tally, plan: SplitPlan, batch: Prepared, item: Field) -> None:
+    tally = total.masks[item.name] = _MaskTally()
+    coloured = item.dtype == "uint8" and item.shape[2:] == (3,) and item.name not in parallel_names(batch.fields)
+    for row, value in enumerate(batch.values[item.name]):
+        try:
+            tally.observe(images.decode(value, str(item.mode), item.exif) if item.encoding else value, coloured)
+        except images.ImageError as error:
+            position = int(batch.positions[row])
+            total.bad.append(Skipped(plan.preparation.split, position, _name(plan, position), f"bad mask: {error}"))
+
+
+def _observe_files(tally: _Tally, plan: SplitPlan, batch: Prepared, item: Field, has_channels: bool) -> None:
+    for row, data in enumerate(batch.values[item.name]):
         try:
             pixels = images.decode(data, str(item.mode), item.exif)
         except images.ImageError as error:
@@ -156,7 +226,6 @@ def _tally(plan: SplitPlan, name: str, positions: Indices) -> _Tally:
     tally.digests, tally.positions = (
         [np.concatenate(parts)] if parts else [] for parts in (tally.digests, tally.positions)
     )
-    return tally
 
 
 def _name(plan: SplitPlan, position: Any) -> str:
@@ -185,4 +254,5 @@ def _summary(main: Field, total: _Tally, plan: SplitPlan, digests: Array, positi
         duplicate_examples=[[_name(plan, position) for position in pair] for pair in repeated],
         bad=len(total.bad),
         bad_examples=total.bad[:_EXAMPLES],
+        masks={name: tally.summary() for name, tally in total.masks.items()},
     )
