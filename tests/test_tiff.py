@@ -120,6 +120,13 @@ def test_documents_beside_a_flat_picture_give_their_first_pages(src, odd):
     assert field_of(data).encoding == "tif" and "39 images, only the first of several frames" in data.warnings
 
 
+@pytest.mark.parametrize("options", [{"resize": 8}, {"store": "png"}, {"mode": "RGB"}])
+def test_options_for_flat_pictures_get_the_first_page_of_a_document(src, options):
+    data = load(write(src, {"a.tif": pages(pixels(0), pixels(1))}), **options)
+    assert_same(data["train"]["image"], [pixels(0)])
+    assert "only the first" in data.warnings
+
+
 def test_a_single_page_among_stacks_is_a_stack(src):
     stack = values("uint16", 5, 6, 8)
     write(src, {"a.tif": tiff(stack[0]), "b.tif": tiff(stack, imagej=True, metadata={"axes": "ZYX"})})
@@ -169,6 +176,7 @@ def test_orientation_is_applied_as_pillow_applies_it(src):
     assert_same(load(src, exif=False)["train"]["image"], [array.astype("float64")] * 8)
 
 
+@pytest.mark.filterwarnings("ignore:Tag data larger")
 @pytest.mark.parametrize("name", ["13 bands", "ImageJ stack", "OME stack"])
 def test_a_file_that_is_cut_short_is_bad(src, dst, name, caplog):
     array, save = WRONG[name]

@@ -76,16 +76,23 @@ def _settle_pixels(
     if recorded := modes.get(pixels_key(field.name)):
         form, *rest = json.loads(recorded)
         state = _AsPixels(Form(*form), *rest)
-    undecided = field.name not in modes and not pictures.chosen_mode(field, options)
+    undecided = field.name not in modes
     for row, file in files.items():
         if state and state.needed:
             state = state._replace(stacked=state.stacked or bool(file.pages))
-        elif file.misread or (undecided and file.is_reduced):
+        elif file.misread or (undecided and _is_wanted_whole(file, field, options)):
             state = _AsPixels(file.form(field.kind), bool(file.pages), file.misread, log.name(row))
         elif state and not (file.is_reduced and (file.form(field.kind), bool(file.pages)) == state[:2]):
             state = None
         undecided = False
     return state
+
+
+def _is_wanted_whole(file: Examined, field: Field, options: Options) -> bool:
+    """Options that need a flat or an 8-bit picture get the one that Pillow gives, with its warning."""
+    if not file.is_reduced or pictures.chosen_mode(field, options) or options.store not in (None, "pixels"):
+        return False
+    return not (file.pages and options.size)
 
 
 def _settle_mode(field: Field, files: dict[int, Examined], mode: str | None, options: Options, log: BatchLog) -> str:

@@ -41,9 +41,9 @@ class Examined(NamedTuple):
     @property
     def is_reduced(self) -> bool:
         """Whether it is a TIFF of which Pillow gives a sound part: the first page, or the top 8 bits."""
-        return self.tiff is not None and (
-            bool(self.pages) or (COLOUR_BITS in self.header.losses and not self.tiff.as_colours)
-        )
+        if self.tiff is None or self.tiff.more:
+            return False
+        return bool(self.pages) or (COLOUR_BITS in self.header.losses and not self.tiff.as_colours)
 
     @property
     def needs_pillow(self) -> bool:

@@ -43,7 +43,7 @@ class Header(NamedTuple):
     clear: bool = False
 
     def losses_in(self, mode: str, kind: str) -> list[str]:
-        losses = list(self.losses)
+        losses = [BITS if kind == "mask" and loss == COLOUR_BITS else loss for loss in self.losses]
         has_alpha = self.mode in ("LA", "PA", "RGBA")
         if kind == "mask" and has_alpha and mode != "RGBA":
             losses.append(_MASK_ALPHA)

@@ -133,7 +133,7 @@ def _box_labels(batch: Prepared, role: Role) -> list[tuple[int, str]]:
 
 
 def _draw_boxes(picture: Image.Image, corners: Array, labels: list[tuple[int, str]]) -> None:
-    draw, font, ends = ImageDraw.Draw(picture), _font(9), np.array(picture.size) - 1
+    draw, font, ends = ImageDraw.Draw(picture), _font(10), np.array(picture.size) - 1
     for row, box in enumerate(np.nan_to_num(corners[:_MOST_BOXES])):
         (left, top), (right, bottom) = np.sort(box.reshape(2, 2).clip(0, ends), axis=0).tolist()
         number, name = labels[row] if row < len(labels) else (0, "")
@@ -142,7 +142,7 @@ def _draw_boxes(picture: Image.Image, corners: Array, labels: list[tuple[int, st
         if name:
             text = _fitted(name, font, True)
             place = (max(0, min(left + 1, picture.width - font.getlength(text))), max(0, top - 11))
-            draw.text(place, text, colour, font, stroke_width=1, stroke_fill=_INK)
+            draw.text(place, text, _PAPER, font, stroke_width=1, stroke_fill=_INK)
 
 
 def _value(batch: Prepared, item: Field) -> Array:
