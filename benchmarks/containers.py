@@ -1,0 +1,130 @@
+"""Converting each kind of container, against its own library doing no more than read it."""
+
+import gzip
+import struct
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from benchmarks.conversion import _fresh, _time
+from benchmarks.data import Data
+from benchmarks.harness import DSFERRY, MB, Figure, bounded, files_in, medians, ratio, remove, run
+
+_WRITE_TFRECORD = """
+import io, sys
+import numpy as np, tensorflow as tf
+from PIL import Image
+rng, folder, count = np.random.default_rng(0), sys.argv[1], int(sys.argv[2])
+Image.fromarray(rng.integers(0, 256, (224, 224, 3), np.uint8)).save(jpeg := io.BytesIO(), "JPEG")
+for shard in range(4):
+    with tf.io.TFRecordWriter(f"{folder}/train-{shard:05d}-of-00004") as writer:
+        for n in range(count // 4):
+            image, label = {"bytes_list": {"value": [jpeg.getvalue()]}}, {"int64_list": {"value": [n % 10]}}
+            features = {"image": image, "label": label}
+            writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
+"""
+_READ_TFRECORD = """
+import tensorflow as tf
+features = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
+for batch in tf.data.TFRecordDataset(paths).batch(256):
+    tf.io.parse_example(batch, features)
+"""
+_FILES = "import pathlib, sys\npaths = sorted(str(p) for p in pathlib.Path(sys.argv[1]).rglob('*') if p.is_file())\n"
+
+
+def _pixels(*shape: int, levels: int = 64, dtype: str = "uint8") -> np.ndarray:
+    return np.random.default_rng(0).integers(0, levels, shape, dtype)
+
+
+def _idx(folder: Path, size: int) -> None:
+    for name, array in ("images-idx3", _pixels(size // 784, 28, 28)), ("labels-idx1", _pixels(size // 784, levels=10)):
+        with gzip.open(folder / f"train-{name}-ubyte.gz", "wb", 1) as file:
+            file.write(struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape) + array.tobytes())
+
+
+def _matlab(folder: Path, size: int) -> None:
+    import scipy.io
+
+    arrays = {"X": _pixels(size // 3072, 3, 32, 32).T, "y": _pixels(size // 3072, 1, levels=10)}
+    scipy.io.savemat(folder / "train.mat", arrays, do_compression=True)
+
+
+def _matlab_73(folder: Path, size: int) -> None:
+    with h5py.File(folder / "train.mat", "w", userblock_size=512) as file:
+        file.create_dataset("X", data=_pixels(size // 3072, 3, 32, 32), chunks=(21, 3, 32, 32), compression=3)
+        file["y"] = _pixels(1, size // 3072, levels=10)
+        for array in file.values():
+            array.attrs["MATLAB_class"] = np.bytes_("uint8")
+    with (folder / "train.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
+def _nifti(folder: Path, size: int) -> None:
+    import nibabel
+
+    volume = _pixels(240, 240, 155, levels=1024, dtype="int16")
+    for number in range(size // volume.nbytes):
+        nibabel.Nifti1Image(volume + number, np.eye(4)).to_filename(folder / f"scan_{number:03d}.nii.gz")
+
+
+def _dicom(folder: Path, size: int) -> None:
+    import pydicom
+
+    scan = pydicom.dcmread(pydicom.examples.get_path("ct"))  # for a header of the usual length
+    scan.set_pixel_data(_pixels(512, 512, levels=4096, dtype="uint16"), "MONOCHROME2", 12)
+    for number in range(size // len(scan.PixelData)):
+        series, depth = divmod(number, 64)
+        scan.SeriesInstanceUID, scan.ImagePositionPatient = f"2.25.{series + 1}", [0, 0, depth]
+        (folder / f"scan_{series}").mkdir(exist_ok=True)
+        scan.save_as(folder / f"scan_{series}/{depth:03d}.dcm")
+
+
+def _tfrecord(folder: Path, size: int) -> None:
+    run(sys.executable, "-c", _WRITE_TFRECORD, folder, size // 30_000)
+
+
+def _pixel_csv(folder: Path, size: int) -> None:
+    rows = "".join(f"{n % 10},{','.join(map(str, row))}\n" for n, row in enumerate(_pixels(1000, 784).tolist()))
+    with (folder / "train.csv").open("w") as file:
+        file.write(f"label,{','.join(f'pixel{n}' for n in range(784))}\n")
+        file.writelines([rows] * (size // len(rows)))
+
+
+def _each(module: str, statement: str) -> str:
+    return f"import numpy, {module}\nfor path in paths: {statement}"
+
+
+# How to make each kind, the library that reads it, and the code with which it does.
+KINDS = {
+    "idx": (_idx, "gzip", _each("gzip", "numpy.frombuffer(gzip.open(path).read(), 'u1')")),
+    "MATLAB v7": (_matlab, "scipy", _each("scipy.io", "scipy.io.loadmat(path)")),
+    "MATLAB v7.3": (_matlab_73, "h5py", _each("h5py", "[array[()] for array in h5py.File(path).values()]")),
+    "NIfTI": (_nifti, "nibabel", _each("nibabel", "numpy.asarray(nibabel.load(path).dataobj)")),
+    "DICOM": (
+        _dicom,
+        "pydicom",
+        _each("pydicom", "scan = pydicom.dcmread(path); pydicom.pixels.apply_rescale(scan.pixel_array, scan)"),
+    ),
+    "TFRecord": (_tfrecord, "tf.data", _READ_TFRECORD),
+    "pixel CSV": (_pixel_csv, "numpy", _each("sys", "numpy.loadtxt(path, 'u1', delimiter=',', skiprows=1)")),
+}
+
+
+def containers(data: Data, size: int = 300_000_000) -> Iterator[Figure]:
+    out = data.work / "written"
+    for name, (make, library, code) in KINDS.items():
+        source, needed = data.made(f"container{make.__name__}-{size}")
+        if needed:
+            source.mkdir()
+            make(source, size)
+        ours = (*DSFERRY, "convert", source, out)
+        theirs = (sys.executable, "-c", _FILES + code, source)
+        times = medians({"ours": partial(_time, out, source, *ours), "theirs": partial(_time, out, source, *theirs)}, 3)
+        stored = sum(path.stat().st_size for path in files_in(source)) / MB
+        yield ratio(f"convert {name}", stored / times["ours"], library, stored / times["theirs"], " MB/s", least=0.7)
+        yield bounded("its peak resident memory", _fresh(out, source, *ours, watch=True).resident / MB, " MB", 300)
+    remove(out)
