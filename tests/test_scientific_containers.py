@@ -290,6 +290,13 @@ def test_enhanced_dicom_has_positions_and_slopes_for_each_frame(src):
     check(folder(src).arrays[0], np.stack([2 * VOLUME[1], VOLUME[0]]), "int32")
 
 
+@pytest.mark.parametrize("tags", [{"Rows": 11}, {"NumberOfFrames": 1}])
+def test_dicom_pixels_must_have_the_size_that_the_header_gives(src, tags):
+    write_dicom(src / "a.dcm", VOLUME[:2], DataSetTrailingPadding=bytes(100), **tags)
+    with pytest.raises(DatasetError, match=r"a\.dcm.*240 bytes of pixels"):
+        folder(src)
+
+
 def test_dicom_without_a_decoder_names_the_package(src):
     pydicom = need("pydicom")
     if pydicom.pixels.get_decoder(pydicom.uid.JPEGLSLossless).is_available:
@@ -445,11 +452,24 @@ def test_pixel_tables_with_a_header(src, delimiter, encoding, names):
 @pytest.mark.parametrize(("at", "name"), [(0, "column_1"), (64, "column_65")])
 @pytest.mark.parametrize("form", ["%d", "%.18e"])
 def test_pixel_tables_without_a_header(src, at, name, form):
-    dark = PIXELS * (np.arange(64) % 62 > 1)
+    dark = PIXELS * (np.arange(64) > 1)
     np.savetxt(text := io.StringIO(), np.insert(dark, at, np.arange(12), axis=1), form, ",")
     found = pixel_items(src, text.getvalue())
     check(found["pixels"], dark, "uint8")
-    assert list(found) == ["pixels", name] and values(found[name]).tolist() == list(range(12))
+    check(found[name], np.arange(12))
+
+
+def test_a_label_that_could_be_at_either_end_gets_a_warning(src):
+    (src / "a.csv").write_text(table(None, np.pad(PIXELS[:, :61], [(0, 0), (2, 2)]).tolist()))
+    assert "first or the last" in pixel_csv.open_container(blob(src / "a.csv"), str(src)).warnings[0]
+
+
+@pytest.mark.parametrize("prefix", ["", "pixel"])
+def test_pixel_columns_that_were_sorted_as_text_are_put_back(src, prefix):
+    order = sorted(range(64), key=str)
+    check(
+        pixel_items(src, table([f"{prefix}{n}" for n in order], PIXELS[:, order].tolist()))["pixels"], PIXELS, "uint8"
+    )
 
 
 @pytest.mark.parametrize(("last", "dtype"), [(256, "int16"), (-70000, "int32"), (0.1, "float64")])

@@ -15,6 +15,7 @@ from readers.extras import require
 from readers.schema import Array
 
 _PIXEL_DATA = b"\xe0\x7f\x10\x00"
+_COMPRESSED_SIZE = 0xFFFFFFFF
 _BIG_ENDIAN = "1.2.840.10008.1.2.2"
 _DECODERS = {
     "JPEG 2000": "pylibjpeg pylibjpeg-openjpeg",
@@ -135,8 +136,8 @@ def examine(blob: Blob) -> Picture | str:
             if element[:4] != _PIXEL_DATA:
                 return _picture(blob, dataset, None)
             (size,) = struct.unpack_from("<I", element, start - at - 4)
-            if size != 0xFFFFFFFF and start + size > blob.size:
-                raise damaged(blob, "its pixels end early")
+            if size != _COMPRESSED_SIZE:
+                _expect_whole(blob, dataset, start, size)
             return _picture(blob, dataset, start)
         kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
         if not kind or not len(dataset) or "Image Storage" in kind.name:
@@ -145,6 +146,17 @@ def examine(blob: Blob) -> Picture | str:
                 "Download it again, or move it out of the source."
             )
         return kind.name.removesuffix(" Storage")
+
+
+def _expect_whole(blob: Blob, dataset: Any, start: int, size: int) -> None:
+    """Some writers pad the pixels, but never by as much as a frame."""
+    if start + size > blob.size:
+        raise damaged(blob, "its pixels end early")
+    needed = require("pydicom.pixels.utils", "medical").get_expected_length(dataset)
+    frame = needed // int(dataset.get("NumberOfFrames") or 1)
+    is_plain = dataset.file_meta.TransferSyntaxUID in require("pydicom.uid", "medical").UncompressedTransferSyntaxes
+    if is_plain and not needed <= size <= needed + max(frame - 1, 1):
+        raise damaged(blob, f"it has {size:,} bytes of pixels, where its header calls for {needed:,}")
 
 
 def _numbers(dataset: Any, keyword: str, count: int) -> Vector:

@@ -89,6 +89,8 @@ class Flat:
     compressed: bool = False
 
     def __post_init__(self) -> None:
+        if math.prod(filter(None, self.shape)) >= 1 << 56:
+            raise damaged(self.blob, f"no array can have the shape {self.shape} that it declares")
         # Deflate cannot pack more than 1032 bytes into one.
         if min((self.offset, *self.shape)) < 0 or self.blob.size * (1032 if self.compressed else 1) < self.end:
             raise damaged(self.blob, f"it is too short for the array of shape {self.shape} that it declares")

@@ -44,7 +44,8 @@ def open_container(blob: Blob, scratch: str) -> Container:
 def _batches(file: IO[str]) -> Iterator[list[Row]]:
     batch, size, lines = [], 0, enumerate(file, 1)
     for number, line in lines:
-        for _, more in islice(lines, 64) if _is_in_quotes(line) else ():
+        # A quoted cell may go on over several lines.
+        for _, more in islice(lines, 4096) if _is_in_quotes(line) else ():
             if not _is_in_quotes(line := line + more):
                 break
         if not is_blank(line):
@@ -62,7 +63,7 @@ def _is_in_quotes(text: str) -> bool:
 
 def _read(blob: Blob, batches: Iterator[list[Row]], scratch: str) -> Container:
     first = next(batches)
-    layout = find_layout([line for _, line in first[:256]])
+    layout = find_layout([line for _, line in first[:128]])
     if layout is None or not layout.rows:
         raise DatasetError(f"{blob.name}: it has no rows of 64 or more pixels. Download or write it again.")
     start, packed = layout.pixels.start, len(layout.pixels) == 1
@@ -123,7 +124,7 @@ def _parse_or_blame(blob: Blob, layout: Layout, count: int, batch: list[Row]) ->
             pixels, cells = _parse(layout, count, [line for _, line in batch], dtype)
         except ValueError:
             continue
-        return _narrowed(pixels), cells
+        return _narrowed(pixels[:, layout.order]), cells
     if len(batch) > 1:
         for row in batch:
             _parse_or_blame(blob, layout, count, [row])
@@ -134,6 +135,8 @@ def _parse_or_blame(blob: Blob, layout: Layout, count: int, batch: list[Row]) ->
 
 
 def _narrowed(pixels: Array) -> Array:
+    if pixels.dtype == np.uint8:
+        return np.ascontiguousarray(pixels)
     low, high = pixels.min(), pixels.max()
     whole = pixels.dtype.kind != "f" or np.array_equal(pixels, pixels.round())
     fitting = (
@@ -173,6 +176,8 @@ def _other_item(blob: Blob, path: str, cells: list[str]) -> Stored:
         values = np.array(list(map(int, cells)), np.int64)
     else:
         values = np.array([float(cell or "nan") for cell in cells])
+        if np.all((values == values.round()) & (abs(values) < 2**53)):  # as numpy.savetxt writes labels
+            values = values.astype(np.int64)
     return Stored(
         blob.name, path, values.shape, values.dtype, lambda axis: InMemory(values[None] if axis is None else values)
     )

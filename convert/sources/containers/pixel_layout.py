@@ -4,12 +4,13 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby, pairwise
 
 import numpy as np
 
 LEAST_PIXELS = 64
-NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|nan|NaN|inf)")
 _PIXEL_NAME = re.compile(r"pix|^px|^\d+x\d+$|^(image|img)s?[\W_]*\d*$", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,4}$")
 # Below this, a row of zeros and ones or of fractions is more likely to be labels or scores than a picture.
@@ -26,6 +27,15 @@ class Layout:
     rows: list[list[str]]
     pixels: range
     doubt: str | None = None
+
+    @cached_property
+    def order(self) -> list[int] | slice:
+        """The pixels by the numbers in their names. Columns that were sorted as text run pixel1, pixel10, pixel100."""
+        parts = [re.split(r"([0-9]+)", name) for name in (self.names or [])[self.pixels.start : self.pixels.stop]]
+        if len({tuple(part[::2]) for part in parts}) != 1 or len(parts[0]) != 3:
+            return slice(None)
+        order = sorted(range(len(parts)), key=lambda at: int(parts[at][1]))
+        return slice(None) if len(parts) == 1 or order == sorted(order) else order
 
 
 def encoding(head: bytes) -> str:
@@ -76,14 +86,14 @@ def find_layout(lines: list[str]) -> Layout | None:
         headed = not any(map(_is_packed, rows[0]))
         return Layout(delimiter, first + headed, rows[0] if headed else None, rows[headed:], range(packed, packed + 1))
     if len(run := _longest_run(rows[0])) >= LEAST_PIXELS and not _is_numbering(rows, run):
-        return Layout(delimiter, first, None, rows, *_without_label(rows, run))
+        return Layout(delimiter, first, None, rows, *_without_label(rows))
     run = _numbered_names(rows[0])
     return Layout(delimiter, first + 1, rows[0], rows[1:], run) if len(run) >= LEAST_PIXELS else None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
     # The csv module has a limit on a cell's length, which can be raised only for the whole process.
-    cells = np.loadtxt([line], object, delimiter=delimiter, quotechar='"', comments=None, ndmin=1)
+    cells = np.loadtxt([line.replace("\n", " ")], object, delimiter=delimiter, quotechar='"', comments=None, ndmin=1)
     return [cell.strip() for cell in cells]
 
 
@@ -101,7 +111,7 @@ def _longest_run(row: list[str]) -> range:
 def _is_numbering(rows: list[list[str]], run: range) -> bool:
     """Whether the first row has pandas's names: 0, 1, 2, or 0, 0.1, 0.2 where it took pixels for a header."""
     names = rows[0][run.start : run.stop]
-    if any(names == [str(first + at) for at in range(len(names))] for first in (0, 1)):
+    if any(set(names) == {str(first + at) for at in range(len(names))} for first in (0, 1)):
         return True
     whole = len(rows) > 1 and all(cell.isdigit() for row in rows[1:] for cell in row[run.start : run.stop])
     return whole and len(set(names)) == len(names) and any(f"{name}.1" in names for name in names)
@@ -119,14 +129,19 @@ def _is_square(count: int) -> bool:
     return any(math.isqrt(count // channels) ** 2 * channels == count for channels in (1, 3))
 
 
-def _without_label(rows: list[list[str]], run: range) -> tuple[range, str | None]:
-    """With one column too many for a square, the odd one is at the end where it is less like its neighbour."""
+def _without_label(rows: list[list[str]]) -> tuple[range, str | None]:
+    """With one column too many for a square, the odd one is at the end where it is unlike its neighbour."""
+    run = max(map(_longest_run, rows[:8]), key=len)
     if _is_square(len(run)) or not _is_square(len(run) - 1):
         return run, None
     ends = [[row[at] for at in (*run[:2], *run[-2:])] for row in rows if len(row) >= run.stop]
-    numbers = np.array([row for row in ends if all(map(NUMBER.fullmatch, row))], float)
-    leading, trailing = (np.abs(numbers[:, at] - numbers[:, at + 1]).sum() for at in (0, 2))
-    if 0.8 * max(leading, trailing) <= min(leading, trailing):
+    numbers = np.nan_to_num(
+        np.array([row for row in ends if all(map(NUMBER.fullmatch, row))], float), posinf=0, neginf=0
+    )
+    left, right = numbers[:, ::2], numbers[:, 1::2]
+    # From 0 for equal numbers to 1 where one is 0. Pixels of pure noise give 0.39.
+    leading, trailing = (abs(left - right) / np.maximum(abs(left) + abs(right), 1e-9)).mean(axis=0)
+    if max(leading, trailing) < max(0.45, 1.5 * min(leading, trailing)):
         return run[1:], "either the first or the last number of a row could be its label"
     return run[:-1] if trailing > leading else run[1:], None
 
@@ -138,7 +153,7 @@ def _holds_pictures(layout: Layout, partial: bool) -> bool:
     cells, count = [row[first:end] for row in rows], len(layout.pixels)
     if count == 1:
         cells = [row[first].split() for row in rows]
-        count = _usual_count(cells[:-1] if partial and len(cells) > 1 else cells)
+        count = _usual_count(cells[: max(1, len(cells) - partial)])
         named = named and len(cells) > 1  # a column of run lengths is often called EncodedPixels
     if count < LEAST_PIXELS or (cells and not all(map(NUMBER.fullmatch, cells[0]))):
         return False

@@ -149,9 +149,11 @@ def _shaped(values: Array, shape: Shape) -> Array | Bad:
         return Bad(f"it has {values.size:,} values, which do not make the shape {shape} that features.json gives")
 
 
-def _numbers(dtype: str, shape: Shape, values: Any) -> Array | Bad | None:
+def _numbers(dtype: str, shape: Shape, values: Any) -> Any:
     if not values and None not in shape:
         return None
+    if not shape and dtype == "int64" and len(values) == 1:  # most features, and several times faster
+        return np.int64(values[0])
     # TFDS keeps every integer type in int64, and uint64 bit for bit.
     return _shaped(np.array(values[:]).astype(dtype), shape)
 
