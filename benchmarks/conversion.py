@@ -59,7 +59,6 @@ _LIST = """
 import sys, time
 from convert.options import Options
 from convert.sources.origin import Origin
-import convert.sources.images
 began = time.perf_counter()
 origin = Origin(sys.argv[1], Options(), sys.argv[2])
 assert len(origin.source.splits["train"]) == 1_000_000

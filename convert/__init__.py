@@ -23,7 +23,7 @@ __all__ = [
     "convert",
     "verify",
 ]
-__version__ = "1.0.0"
+__version__ = "1.1.0.dev0"
 
 # Imported on first use, so that `dsferry --help` does not wait for numpy.
 _MODULES = {"convert": "pipeline", "verify": "commands.verify"}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from types import UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-SOURCE_KINDS = ("dataset", "lmdb", "cifar", "parquet", "arrays", "webdataset", "images")
+SOURCE_KINDS = ("dataset", "lmdb", "cifar", "parquet", "tfrecord", "arrays", "webdataset", "images")
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Flag:
     The value of one that `is_path` is relative to the job file that gives it.
     """
 
-    group: Literal["output", "source", "run"]
+    group: Literal["output", "recipe", "source", "run"]
     help: str
     metavar: str | None = None
     choices: tuple[str, ...] | Callable[[], tuple[str, ...]] = ()
@@ -59,16 +59,28 @@ class Declared:
     ] = "none"
     shuffle: Annotated[int | None, Flag("output", "Store the samples in a seeded random order.", "SEED")] = None
 
+    recipe: Annotated[
+        str | None,
+        Flag("recipe", "Read the source as this recipe says, with no guessing.", "FILE", recorded=False, is_path=True),
+    ] = None
+    reading: Annotated[int | None, Flag("source", "Take the Nth reading on offer.", "N", recorded=False)] = None
+    strict: Annotated[bool, Flag("source", "Stop at any doubt about how to read the source.", recorded=False)] = False
+    catalogue: Annotated[bool, Flag("source", "Use no recipe of a well-known dataset.", recorded=False)] = True
+    encoding: Annotated[
+        str | None, Flag("source", "Of tables, and of names in a zip that does not say.", "NAME", recorded=False)
+    ] = None
     from_: Annotated[
         str | None,
         Flag(
             "source",
-            "Skip detection: cifar, images, arrays, lmdb, webdataset, parquet or dataset.",
+            "Skip detection: cifar, images, arrays, lmdb, webdataset, parquet, tfrecord or dataset.",
             "KIND",
             choices=SOURCE_KINDS,
         ),
     ] = None
-    labels: Annotated[str | None, Flag("source", "The label table, or none to use no table.", "FILE")] = None
+    labels: Annotated[
+        tuple[str, ...], Flag("source", "A label table, or none to use no table. Repeatable.", "FILE")
+    ] = ()
     label_column: Annotated[str | None, Flag("source", "The table's column of labels, or none.", "NAME")] = None
     label_regex: Annotated[
         str | None, Flag("source", r"Take the label from group 1 of a search in the file's name: '_(\d+)\.png$'.", "RE")

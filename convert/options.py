@@ -1,5 +1,6 @@
 """Checking and parsing the options of `convert.declarations`. The command line, job files and Python all come here."""
 
+import encodings
 import os
 import re
 from collections.abc import Mapping
@@ -51,10 +52,27 @@ class Options(Declared):
         record = {name: value for name, value in self.given().items() if DECLARATIONS[name].flag.recorded}
         record["to"] = self.to
         if self.labels:
-            record["labels"] = redact(self.labels)
+            record["labels"] = tuple(map(redact, self.labels)) if self.labels[1:] else redact(self.labels[0])
         if callable(self.map):
             record["map"] = f"{self.map.__module__}:{getattr(self.map, '__qualname__', type(self.map).__name__)}"
         return {name: list(value) if isinstance(value, tuple) else value for name, value in record.items()}
+
+    def as_flags(self) -> list[str]:
+        """The command line that gives these options, but for those that choose a reading."""
+        flags = []
+        for name, value in self.given().items():
+            if name not in ("reading", "strict") and not callable(value):
+                values = value if isinstance(value, tuple) else [value]
+                flags += (
+                    [flag(name)]
+                    if isinstance(value, bool)
+                    else [f"{flag(name)}={redact(str(item))}" for item in values]
+                )
+        return flags
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return tuple(location for location in self.labels if location != "none")
 
     def _validate(self) -> None:
         given = self.given()
@@ -64,7 +82,7 @@ class Options(Declared):
             if name in given:
                 _check_pattern(name, given[name])
         _parse_shard_size(self.shard_size)
-        _parse_picks(self.field)
+        parse_picks(self.field)
         _parse_fractions(self.split)
         _parse_resize(self.resize)
         _parse_store(self.store)
@@ -72,6 +90,11 @@ class Options(Declared):
             "--workers must be at least 1.": self.workers is not None and self.workers < 1,
             "--sample-axis takes an axis number or none.": isinstance(self.sample_axis, str)
             and self.sample_axis != "none",
+            "--reading counts from 1.": self.reading is not None and self.reading < 1,
+            "--labels takes the path of a table.": not all(isinstance(path, str) for path in self.labels),
+            "--labels none cannot be combined with a table.": "none" in self.labels and self.tables,
+            f"--encoding {self.encoding!r} is unknown; try cp932 or gbk.": self.encoding
+            and not encodings.search_function(self.encoding.lower()),
             "--group-by needs --split.": self.group_by and not self.split,
             "--store original cannot be combined with --resize.": self.resize and self.store == "original",
             "--label-regex cannot be combined with --label-column.": self.label_regex and self.label_column,
@@ -86,7 +109,7 @@ class Options(Declared):
 
     @cached_property
     def picks(self) -> list[Pick]:
-        return _parse_picks(self.field)
+        return parse_picks(self.field)
 
     @cached_property
     def fractions(self) -> dict[str, float]:
@@ -110,6 +133,14 @@ def _plain(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     types = DECLARATIONS[name].types
+    if name == "labels":
+        paths = [
+            os.fspath(p) if isinstance(p, os.PathLike) else p
+            for p in (value if isinstance(value, list | tuple) else [value])
+        ]
+        return tuple(
+            os.path.abspath(path) if isinstance(path, str) and os.path.isfile(path) else path for path in paths
+        )
     if tuple in types:
         items = [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else value
         return tuple(items) if isinstance(items, list | tuple) else (items,)
@@ -117,8 +148,6 @@ def _plain(name: str, value: Any) -> Any:
         return "x".join(map(str, value))
     if types == (int, str) and re.fullmatch(r"-?[0-9]+", str(value)):
         return int(value)
-    if name == "labels" and isinstance(value, str) and os.path.isfile(value):
-        return os.path.abspath(value)
     return value
 
 
@@ -153,7 +182,7 @@ def _parse_shard_size(size: int | str | None) -> float | None:
         raise DatasetError(f"--shard-size: {error}, or none.") from None
 
 
-def _parse_picks(texts: tuple[str, ...]) -> list[Pick]:
+def parse_picks(texts: tuple[str, ...]) -> list[Pick]:
     picks: list[Pick] = []
     for text in texts:
         target, _, source = str(text).partition("=")

@@ -8,6 +8,7 @@ from typing import Any
 
 from convert.commands.verify import check_dataset
 from convert.options import Options
+from convert.prepare import user_function
 from convert.progress import Observer, Recorder
 from convert.publish import commit
 from convert.publish.destination import Destination, open_destination
@@ -23,6 +24,7 @@ from convert.values.columns import Source
 from convert.writers import writer_for
 from readers.errors import DatasetError, StorageError, storage_error
 from readers.storage.store import Store
+from readers.storage.urls import redact
 
 
 def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **options: Any) -> ConvertReport:
@@ -33,7 +35,8 @@ def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **
         dst: a new or empty folder, or a URL.
         to: memmap, lmdb, webdataset, hdf5 or parquet.
         options: the flags of `dsferry convert`, such as `shard_size="1GiB"`, `resize=256` or `verify=True`.
-            `--from` is `from_`, `--no-exif` is `exif=False`, and `map` may be a function.
+            `--from` is `from_`, `--no-exif` is `exif=False`, `--no-catalogue` is `catalogue=False`,
+            `recipe` is the path of a recipe, and `map` may be a function.
 
     Raises:
         readers.DatasetError: for bad options, bad input, an I/O failure, or a difference found by `verify=True`.
@@ -48,7 +51,8 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
     with _holding(destination, options) as scratch:
         began, recorder = time.monotonic(), Recorder(observer)
         commit.finish_publishing(destination)
-        origin = Origin(src, options, scratch)
+        code = "" if options.map is None else user_function.function_stamp(options.map)
+        origin = Origin(src, options, scratch, code=code, to=redact(os.fspath(dst)))
 
         if is_current(destination, origin, options):
             if options.verify:
@@ -57,7 +61,7 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
             return _report(destination, options, recorder, began, None)
 
         source = _open_source(origin, recorder)
-        intent = journal.Intent(origin.stamp(), options.recorded())
+        intent = journal.Intent(origin.stamp(), options.recorded(), recipe=origin.recipe)
         with _source_at_rest(destination, origin):
             written = write_shards(source, options, intent, destination, scratch, recorder)
         for message in written.warnings():

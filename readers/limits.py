@@ -11,3 +11,7 @@ ARCHIVE_NESTING = 3
 # An archive may expand to the larger of these two.
 ARCHIVE_BYTES = 1 << 30
 ARCHIVE_RATIO = 200
+RECIPE_BYTES = 4 << 20
+RECIPE_RULES = 2000
+# A recipe's pattern may take this long, and a little more for each path.
+MATCH_SECONDS = 2.0

@@ -444,16 +444,15 @@ def test_flags_name_the_table_of_arrays_and_its_column(src, tmp_path):
 @pytest.mark.parametrize(
     "rows, cause",
     [
-        ("a,0\nb,1\n", "no row for 'c'"),
-        ("a,0\nb,1\nc,1\nd,0\n", "line 5 names no sample"),
-        ("a,0\nb,1\nc,1\na,1\n", "second time"),
+        ("a,0\nb,1\n", "'c.h5': it has no row"),
+        ("a,0\nb,1\nc,1\nd,0\n", "line 5 of 'labels.csv' names no"),
+        ("a,0\nb,1\nc,1\na,1\n", "line 5 of 'labels.csv' disagrees"),
     ],
 )
 def test_a_table_that_does_not_fit_the_arrays_says_why(src, rows, cause):
     save(src, {f"{n}.h5": {"scan": np.ones((3, 20))} for n in "abc"} | {"labels.csv": f"id,label\n{rows}"})
-    assert cause in refusal(src, labels=src / "labels.csv")
-    data = load(src, sample_axis="none")
-    assert "label" not in data["train"] and cause in data.warnings
+    assert cause in refusal(src, labels=src / "labels.csv") and cause in refusal(src, sample_axis="none")
+    assert load(src, on_error="skip").labels()["b"] == 1
 
 
 def test_stacks_named_by_words_need_not_be_classes(src):

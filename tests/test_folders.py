@@ -268,15 +268,17 @@ def test_a_split_without_masks_has_no_mask_field(src):
     assert (list(data["train"]), list(data["test"])) == (["image", "mask", "key"], ["image", "key"])
 
 
-def test_masks_for_only_some_classes_are_left_out_with_a_warning(src):
+def test_a_class_without_masks_gets_empty_ones(src):
     with_masks(src, "test/crack/{}.png", "ground_truth/crack/{}_mask.png")
     data = load(write(src, ["train/good/a.png", "test/good/a.png"]))
-    assert list(data.labels("test").values()) == ["crack", "crack", "good"] and "'test/good' have none" in data.warnings
+    assert list(data.labels("test").values()) == ["crack", "crack", "good"] and "mask" not in data["train"]
+    assert [(mask.shape, mask.max()) for mask in data["test"]["mask"]] == [((8, 10), 0), ((8, 10), 1), ((8, 10), 0)]
 
 
-def test_two_sets_of_masks_are_refused(src):
+def test_two_sets_of_masks_are_two_fields(src):
     with_masks(src, "images/{}.jpg", "SegmentationClass/{}.png")
-    assert "all hold masks" in refusal(with_masks(src, "images/{}.jpg", "SegmentationObject/{}.png"))
+    data = load(with_masks(src, "images/{}.jpg", "SegmentationObject/{}.png", "ba"))["train"]
+    assert [[mask[0, 0] for mask in data[name]] for name in ("mask", "mask_object")] == [[0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -301,8 +303,13 @@ def test_splits_named_alike(src, names, expected):
     assert {split: "label" in fields for split, fields in load(write(src, names)).items()} == expected
 
 
-@pytest.mark.parametrize("folders", [["box_train", "box_test", "query"], ["trainA", "trainB", "testA", "testB"]])
-def test_folders_that_are_partly_splits_are_refused(src, folders):
+def test_a_folder_may_be_a_split_and_a_class(src):
+    data = load(write(src, [f"{split}{side}/1.png" for split in ("train", "test") for side in "AB"]))
+    assert data.labels("test") == {"testA/1.png": "A", "testB/1.png": "B"} and data["train"]["label"] == [0, 1]
+
+
+def test_folders_that_are_partly_splits_are_refused(src):
+    folders = ["box_train", "box_test", "query"]
     assert "SPLIT=PATH" in refusal(write(src, [f"{folder}/1.png" for folder in folders]))
     assert load(src, label_regex="^([^/]+)/").datasets["train"].classes == sorted(folders)
     assert list(load([f"{folder}={src}/{folder}" for folder in folders])[folders[0]]) == ["image", "key"]
@@ -333,10 +340,18 @@ def test_people_with_and_without_masks_are_not_pairs(src, other):
     assert sorted(load(write(src, names))["train"]["key"]) == sorted(names)
 
 
-@pytest.mark.parametrize("folders", [("input", "target"), ("X", "Y"), ("image", "matte")])
-def test_inputs_and_targets_are_not_classes(src, folders):
-    write(src, [f"{folder}/{n}.png" for folder in folders for n in range(3)])
-    assert "may be pairs" in refusal(src) and len(load(src, label_regex="([^/]+)/[^/]+$")["train"]["label"]) == 6
+@pytest.mark.parametrize(
+    ("image", "partner", "field"), [("input", "target", "target"), ("image", "matte", "mask"), ("lr", "hr", "hr")]
+)
+def test_inputs_and_targets_are_not_classes(src, image, partner, field):
+    write(src, [f"{folder}/{n}.png" for folder in (image, partner) for n in range(3)])
+    data = load(src)["train"]
+    assert list(data) == ["image", field, "key"] and np.array_equal(data[field], [pixels(n) for n in (3, 4, 5)])
+    assert len(load(src, label_regex="([^/]+)/[^/]+$")["train"]["label"]) == 6
+
+
+def test_x_and_y_could_be_pairs_or_classes(src):
+    assert "may be pairs" in refusal(write(src, [f"{folder}/{n}.png" for folder in "XY" for n in range(3)]))
 
 
 @pytest.mark.parametrize(("train", "test"), [("rps", "rps-test-set"), ("trainval", "test")])

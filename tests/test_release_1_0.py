@@ -16,6 +16,8 @@ from tests.support import SAMPLES, converted, need
 
 FOLDER = Path(__file__).with_name("release_1_0")
 LAYOUTS = {case["name"]: case for case in map(json.loads, (FOLDER / "layouts.jsonl").read_text().splitlines())}
+# What that release read wrongly. The tests that these are named for hold the right values.
+CORRECTED = ("folders-masks-for-only-some-classes", "arrays-a-table-that-does-not-fit-the-arrays")
 STEPS = {
     "crop": [RandomCrop(20)],
     "padded crop": [RandomCrop((30, 24), padding=4)],
@@ -52,7 +54,7 @@ def outline(report):
     }
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", [name for name in LAYOUTS if not name.startswith(CORRECTED)])
 def test_a_source_converts_as_it_did(name, sources, dst):
     case = LAYOUTS[name]
     if case["kind"] == "parquet":

@@ -51,8 +51,6 @@ LAYERS = [
     "convert.cli",
     "convert.__init__",
 ]
-# A fault to be mended, not an exception to the rule. Add nothing here.
-KNOWN_VIOLATIONS = {("convert.sources.origin", "convert.prepare.user_function")}
 
 
 def layer(name):
@@ -82,7 +80,7 @@ def test_imports_point_one_way():
         for name in imports(path, module.rpartition(".")[0]):
             if name.partition(".")[0] == "convert" and layer(name) > own:
                 upward.add((module, name))
-    assert upward == KNOWN_VIOLATIONS
+    assert not upward
 
 
 def test_a_command_package_holds_only_its_interface():

@@ -126,7 +126,7 @@ def test_tables_that_cannot_be_used_are_never_passed_over(src):
     assert "line 2" in refusal(folder(src, '{"file": "1.png", "label": 1}\n{"file": oops}\n', images=images))
     assert list(load(src, labels="none")["train"]) == ["image", "key"]
     (src / "labels.csv").unlink()
-    assert "Save it as CSV" in refusal(write(src, {"labels.xlsx": b"PK\x03\x04" + bytes(40)}))
+    assert "labels.xlsx: it is cut short" in refusal(write(src, {"labels.xlsx": b"PK\x03\x04" + bytes(40)}))
 
 
 def test_rival_tables_need_a_flag(src, tmp_path):

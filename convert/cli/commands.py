@@ -26,6 +26,7 @@ def dsferry() -> None:
 @click.argument("src", nargs=-1, required=True)
 @click.argument("dst")
 @flags.output
+@flags.recipe
 @flags.source
 @flags.run
 @flags.as_json
@@ -55,7 +56,7 @@ def convert(src: tuple[str, ...], dst: str, as_json: bool, **given: Any) -> int:
 @click.argument("dst")
 @click.option("--source", multiple=True, metavar="SRC", help="Also compare every value with this source. Repeatable.")
 @click.option("--map", metavar="MODULE:FUNCTION", help="The function that DST was converted with.")
-@click.option("--labels", metavar="FILE", help="Where the label table is now, if it has moved.")
+@click.option("--labels", multiple=True, metavar="FILE", help="Where the label table is now, if it has moved.")
 @flags.scratch
 @flags.as_json
 @flags.debug
@@ -79,9 +80,16 @@ def verify(dst: str, source: tuple[str, ...], as_json: bool, **given: Any) -> in
 
 
 @dsferry.command()
-@click.argument("path", nargs=-1, required=True)
+@click.argument("path", nargs=-1, metavar="PATH...")
 @click.option("--stats", is_flag=True, help="Read everything for channel means and stds, image sizes and duplicates.")
 @click.option("--preview", metavar="OUT.png", help="Draw a labelled contact sheet.")
+@click.option(
+    "--recipe",
+    is_flag=False,
+    flag_value="",
+    metavar="[FILE]",
+    help="Print the recipe alone. With a FILE, read the source as that recipe says.",
+)
 @flags.source
 @flags.scratch
 @flags.as_json
@@ -97,8 +105,24 @@ def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bo
     from convert.commands import inspect as inspection
     from convert.options import Options
 
-    with printing.Terminal(quiet=True) as terminal:
-        report = inspection.inspect(path, Options.of(given), terminal, stats=stats, preview=preview)
+    recipe = given.pop("recipe")
+    if recipe and not path:  # `--recipe SRC`
+        path, recipe = (recipe,), ""
+    if not path:
+        raise click.UsageError("Missing argument 'PATH...'.")
+    options = Options.of(given | {"recipe": recipe or None})
+    try:
+        with printing.Terminal(quiet=True) as terminal:
+            if recipe == "":
+                printing.verbatim(inspection.recipe_of(path, options, terminal))
+                return 0
+            report = inspection.inspect(path, options, terminal, stats=stats, preview=preview)
+    except inspection.UnreadError as error:
+        if as_json:
+            printing.json({"error": str(error), "readings": error.readings})
+        elif recipe == "" and error.readings:
+            printing.verbatim(error.readings[0]["recipe"])
+        raise
     (printing.json if as_json else reports.inspection)(report)
     return 0
 

@@ -43,4 +43,4 @@ def _group(name: str) -> Decorator:
 debug = option("--debug", is_flag=True, expose_value=False, help="Show a traceback on error.")
 as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 scratch = _option(DECLARATIONS["scratch"])
-output, source, run = _group("output"), _group("source"), _group("run")
+output, recipe, source, run = map(_group, ("output", "recipe", "source", "run"))

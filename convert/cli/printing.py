@@ -26,10 +26,20 @@ def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
 
 
 def json(value: Any, **more: Any) -> None:
-    document = (
-        [dataclasses.asdict(item) for item in value] if isinstance(value, list) else more | dataclasses.asdict(value)
+    click.echo(
+        json_module.dumps(
+            value if isinstance(value, list | dict) else more | vars(value),
+            indent=2,
+            allow_nan=False,
+            default=dataclasses.asdict,
+        )
     )
-    click.echo(json_module.dumps(document, indent=2, allow_nan=False))
+
+
+def verbatim(text: str) -> None:
+    """As UTF-8 whatever the terminal's encoding, since it is meant for a file."""
+    safe = "".join(f"{printable(line)}\n" for line in text.splitlines())
+    click.echo(safe.encode() if hasattr(sys.stdout, "buffer") else safe, nl=False)
 
 
 class Terminal(Observer):

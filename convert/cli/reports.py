@@ -26,7 +26,9 @@ def error(failure: Exception) -> None:
         verification(report, err=True)
     known = isinstance(failure, DatasetError)
     unexpected = f"{type(failure).__name__}: {failure}. Run it again with --debug for a traceback."
-    say(f"error: {redact(str(failure) if known else unexpected)}", err=True)
+    first, *others = getattr(failure, "lines", [str(failure) if known else unexpected])
+    for line in (f"error: {first}", *others):
+        say(redact(line), err=True)
 
 
 def fields(by_split: dict[str, Sequence[Field]]) -> None:
@@ -119,6 +121,7 @@ def inspection(report: "Inspection") -> None:
     say("Fields:" if report.format else "Fields, judged from a few samples:")
     fields({name: split.fields for name, split in report.splits.items()})
     _balance(report)
+    _examples(report)
     if report.attributes:
         say(f"Attributes: {listed(list(report.attributes), 10)}")
     if report.stats:
@@ -128,6 +131,16 @@ def inspection(report: "Inspection") -> None:
         code(text)
     if report.preview:
         say(f"Drew {report.preview}.")
+
+
+def _examples(report: "Inspection") -> None:
+    rows = [[name, own["key"], own.get("label", "")] for name, split in report.splits.items() for own in split.examples]
+    if rows:
+        say("Some samples:")
+        table(rows[:_MOST_SHOWN])
+    if len(report.readings) > 1:
+        say("Readings, for --reading:")
+        table([[str(number), reading["summary"]] for number, reading in enumerate(report.readings, 1)])
 
 
 def _balance(report: "Inspection") -> None:
@@ -164,6 +177,10 @@ def _statistics(stats: "Statistics") -> None:
         elif split.smallest:
             say(f"  all are {split.smallest}")
         say(f"  {counted(split.duplicates, 'exact duplicate')}{_pairs(split.duplicate_examples)}")
+        for field, mask in split.masks.items():
+            ids = ", ".join(f"{own.id} ({own.pixels:,} pixels in {own.samples:,})" for own in mask.ids[:20])
+            more = ", and more" if mask.more or len(mask.ids) > 20 else ""
+            say(f"  ids of {field!r}: {ids}{more}; {mask.blank:,} blank")
         if split.bad:
             say(f"  {counted(split.bad, 'bad sample')}, such as:")
             table([[item.key or f"sample {item.index}", item.reason] for item in split.bad_examples], indent="    ")

@@ -106,6 +106,8 @@ def _source_beside(folder: str, source: str) -> str:
 
 def _value_beside(folder: str, name: str, value: Any) -> Any:
     """An option's value, with a path in it taken as relative to `folder`."""
+    if name == "labels" and isinstance(value, list):
+        return [_value_beside(folder, name, item) for item in value]
     if not isinstance(value, str) or name not in DECLARATIONS:
         return value
     if name == "labels":

@@ -1,5 +1,7 @@
 """Whether the dataset that a destination already holds is the one that a conversion would write."""
 
+from typing import Any
+
 from convert.options import Options
 from convert.publish import commit
 from convert.publish.destination import Destination
@@ -17,6 +19,8 @@ def is_current(destination: Destination, origin: Origin, options: Options) -> bo
         problem = "was made with other options"
     elif existing.source.get("stamp") != origin.stamp(existing.source.get("linked", ())):
         problem = "was made from another source, or its source or --map function has changed"
+    elif not _is_read_alike(existing.source, origin, options):
+        problem = "was made by another reading of its source"
     elif options.overwrite and options.map is not None:
         return False  # what the function gives may depend on more than its code
     else:
@@ -31,3 +35,10 @@ def is_current(destination: Destination, origin: Origin, options: Options) -> bo
     if not options.overwrite:
         raise DatasetError(f"{destination.root}: the dataset here {problem}. Pass --overwrite to replace it.")
     return False
+
+
+def _is_read_alike(stored: dict[str, Any], origin: Origin, options: Options) -> bool:
+    recipe = stored.get("recipe")
+    if recipe is None:  # 1.0.0 kept none, and may have misread the source
+        return not (options.overwrite or options.recipe or options.reading or options.encoding)
+    return stored.get("reading") == origin.reading_stamp(recipe) or origin.recipe == recipe

@@ -28,6 +28,7 @@ class Intent:
     options: dict[str, Any]
     version: str = __version__
     plan: str = ""
+    recipe: str = ""
     probes: dict[str, list[int]] = field(default_factory=dict)
 
     def difference(self, earlier: "Intent") -> str | None:
@@ -36,6 +37,8 @@ class Intent:
             return "the options have changed"
         if self.source != earlier.source:
             return "the source or the --map function has changed"
+        if self.version == earlier.version and self.recipe != earlier.recipe:
+            return "the source is now read in another way"
         return None if self.version == earlier.version else f"it was begun by dsferry {earlier.version}"
 
 

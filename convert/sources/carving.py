@@ -1,13 +1,13 @@
 """--split: carving new splits out of train, stratified by label or keeping groups whole."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import xxhash
 
 from convert.options import Options
-from convert.values.columns import Bad, Split
-from convert.values.labels import read_all
+from convert.values.columns import Bad, Source, Split, read_all
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of, mix
 from readers.schema import Array
@@ -16,8 +16,8 @@ from readers.text import counted, listed
 _SEED = key_of(0, -2)
 
 
-def carve(splits: dict[str, Split], unpicked: dict[str, Split], options: Options, notes: list[str]) -> dict[str, Split]:
-    """`unpicked` are the splits before --field, which may leave out the field that --group-by names."""
+def carve(source: Source, options: Options) -> Source:
+    splits = source.splits
     parent = next((name for name in splits if name in ("train", "training") or len(splits) == 1), None)
     if parent is None:
         raise DatasetError(f"--split carves from train, but the splits are {listed(list(splits))}.")
@@ -25,44 +25,46 @@ def carve(splits: dict[str, Split], unpicked: dict[str, Split], options: Options
         raise DatasetError(f"--split: the source already has {listed(taken)}. Choose another name.")
     split, fractions = splits[parent], list(options.fractions.values())
     if options.group_by:
-        left_out = split.column(options.group_by) is None and unpicked[parent].column(options.group_by) is not None
-        groups = _groups(unpicked[parent] if left_out else split, options.group_by)
-        homes, how = _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
+        unpicked = source.unpicked[parent]  # --field may leave out the field that --group-by names
+        left_out = split.column(options.group_by) is None and unpicked.column(options.group_by) is not None
+        groups = _groups(unpicked if left_out else split, options.group_by)
+        places, how = _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
     else:
         column = split.labels()
         classes = (
             [-1 if isinstance(value, Bad) else value for value in read_all(column)] if column else [0] * len(split)
         )
-        homes, how = _by_class(np.array(classes), fractions), "stratified by label" if column else "at random"
+        places, how = _by_class(np.array(classes), fractions), "stratified by label" if column else "at random"
     carved = {}
-    for home, name in enumerate([*options.fractions, parent]):
-        if not np.any(homes == home):
+    for place, name in enumerate([*options.fractions, parent]):
+        if not np.any(places == place):
             unit = "groups" if options.group_by else "samples"
             raise DatasetError(f"--split: there are too few {unit} to leave any for {name!r}. Change the fractions.")
-        carved[name] = split.take(np.flatnonzero(homes == home))
-    notes.append(f"carved {listed(list(options.fractions))} out of {parent!r}, {how}")
-    return {parent: carved[parent]} | carved | {name: other for name, other in splits.items() if name != parent}
+        carved[name] = split.take(np.flatnonzero(places == place))
+    note = f"carved {listed(list(options.fractions))} out of {parent!r}, {how}"
+    others = {name: other for name, other in splits.items() if name != parent}
+    return replace(source, splits={parent: carved[parent]} | carved | others, notes=[*source.notes, note])
 
 
 def _by_class(classes: Array, fractions: list[float]) -> Array:
     """Each sample's split, numbered as `fractions` are, with the rest last."""
     order = np.lexsort((mix(_SEED, np.arange(len(classes))), classes))
-    homes, left = np.full(len(classes), len(fractions)), 1.0
-    for home, fraction in enumerate(fractions):
+    places, left = np.full(len(classes), len(fractions)), 1.0
+    for place, fraction in enumerate(fractions):
         # Taking evenly along the samples sorted by class gives every class its share to within one.
         chosen = np.diff(np.floor(np.arange(len(order) + 1) * (fraction / left) + 0.5)) > 0
-        homes[order[chosen]], order, left = home, order[~chosen], left - fraction
-    return homes
+        places[order[chosen]], order, left = place, order[~chosen], left - fraction
+    return places
 
 
 def _by_group(groups: Array, fractions: list[float]) -> Array:
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    homes, ends, first = np.full(len(sizes), len(fractions)), sizes.cumsum(), 0
-    for home, target in enumerate(np.cumsum(fractions) * len(groups)):
+    places, ends, first = np.full(len(sizes), len(fractions)), sizes.cumsum(), 0
+    for place, target in enumerate(np.cumsum(fractions) * len(groups)):
         nearest = int(np.abs(ends - target).argmin()) + 1
-        end = max(first, min(max(nearest, first + 1), len(sizes) - len(fractions) + home))
-        homes[first:end], first = home, end
-    return homes[members]
+        end = max(first, min(max(nearest, first + 1), len(sizes) - len(fractions) + place))
+        places[first:end], first = place, end
+    return places[members]
 
 
 def _groups(split: Split, pattern: str) -> Array:

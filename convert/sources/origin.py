@@ -1,19 +1,31 @@
 """What the user named as the source: its listing, its stamp, and the splits that it gives."""
 
+import copy
 import os
 import re
+import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace as edited
+
+from convert import __version__
 from convert.options import Options
-from convert.prepare import user_function
-from convert.sources import reshaping
+from convert.sources import recipe_text
+from convert.sources.carving import carve
 from convert.sources.containers.python import spool_samples
-from convert.sources.detection import read_tree
 from convert.sources.files.listing import expand, list_tree
+from convert.sources.files.spool import spool_column
 from convert.sources.files.tree import Tree
-from convert.values.columns import Source
+from convert.sources.guess import Trail
+from convert.sources.ledger import NoMatchError
+from convert.sources.opening import Opening, given_recipe, uses_catalogue
+from convert.sources.readings import Reading, Readings, accepted, decide, numbered
+from convert.sources.recipe import Recipe
+from convert.values.columns import Source, Split
 from readers.digests import bytes_digest
 from readers.errors import DatasetError
 from readers.storage.urls import is_url, locate, redact
@@ -69,15 +81,30 @@ def refuse_overlap(src: SourceSpec, destination: str | None, scratch: str | None
 
 
 class Origin:
-    """Making one lists the files, or spools a Python source. Nothing else is read until `source` is used."""
+    """Making one lists the files, or spools a Python source. Nothing else is read until `reading` is used.
 
-    def __init__(self, src: SourceSpec, options: Options, scratch: str) -> None:
-        self.options, self._scratch = options, scratch
+    `code` stands for the --map function. `replayed` is a dataset's stored recipe, which has the flags written in.
+    Commands that are offered write `to` there. To one who is only `looking`, a join that failed is a warning.
+    """
+
+    def __init__(
+        self,
+        src: SourceSpec,
+        options: Options,
+        scratch: str,
+        *,
+        code: str = "",
+        to: str = "converted",
+        replayed: str | None = None,
+        looking: bool = False,
+    ) -> None:
+        self.options, self._scratch, self._function, self._to, self._replayed = options, scratch, code, to, replayed
+        self._looking = looking
+        self._stated = given_recipe(options.recipe) if options.recipe else None
         self._parts = _parts(src)
         self._trees: dict[str | None, Tree] = {}
         self._spooled: dict[str | None, tuple[Source, str]] = {}
         self._linked: dict[str, str] = {}
-        self._function = "" if options.map is None else user_function.function_stamp(options.map)
         for name, part in self._parts.items():
             if _patterns(part):
                 self._trees[name] = list_tree(part, scratch)
@@ -85,15 +112,83 @@ class Origin:
                 self._spooled[name] = spool_samples(part, name or "train", scratch, options.mode)
         self.name = ", ".join(tree.name for tree in self._trees.values()) or "the Python source"
 
+    def _open(self, stated: Recipe | None) -> Opening:
+        return Opening(
+            {name: self._trees.get(name) or self._spooled[name][0] for name in self._parts}, self.options, stated
+        )
+
+    @cached_property
+    def _opening(self) -> Opening:
+        return self._open(self._stated)
+
+    @cached_property
+    def _settled(self) -> Reading | None:
+        """Where a recipe leaves nothing to guess."""
+        if self._replayed is not None:
+            stored = recipe_text.parse(self._replayed, "the stored recipe")
+            with suppress(NoMatchError):  # it is compared with another kind of source
+                if _applies(stored, self._trees):
+                    return Reading(stored, self._open(stored).read(_optional(stored)))
+        if (stated := self._opening.stated()) is None:
+            return None
+        try:
+            return Reading(stated[0], self._opening.read(stated[0]), Trail(reasons=[f"the recipe is {stated[1]}"]))
+        except NoMatchError as error:
+            raise NoMatchError(f"{stated[1]}: {error}") from None
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return Readings(self._opening)
+
+    def readings(self) -> list[Reading]:
+        """Best first."""
+        return [self._settled] if self._settled else self._readings.all
+
+    def by_reading(self, number: int) -> "Origin":
+        other = copy.copy(self)
+        other.options = replace(self.options, reading=number)
+        for name in ("reading", "source"):
+            vars(other).pop(name, None)
+        return other
+
+    @cached_property
+    def reading(self) -> Reading:
+        """The one to convert by. Its source tells all that there is to say about it."""
+        options, skipping = self.options, self.options.on_error == "skip" or self._looking
+        if self._settled or options.reading:
+            reading = self._settled or numbered(self._readings, options.reading or 1)
+            doubts = accepted(reading, options.strict, skipping, self.name)
+        else:
+            command = shlex.join(["dsferry", "convert", *self._paths(), self._to, *options.as_flags()])
+            reading, doubts = decide(self._readings, command, options.strict, skipping, self.name)
+        source, trail = reading.source, reading.trail
+        self._linked = {path: _file_stamp(path) for path in source.linked | self._opening.linked}
+        warnings = trail.warnings + source.warnings + doubts + (source.failures if self._looking else [])
+        return replace(reading, source=replace(source, notes=trail.reasons + source.notes, warnings=warnings))
+
     @cached_property
     def source(self) -> Source:
-        sources = {
-            name: read_tree(self._trees[name], self.options, name) if name in self._trees else self._spooled[name][0]
-            for name in self._parts
+        source = carve(self.reading.source, self.options) if self.options.fractions else self.reading.source
+        if self.options.shuffle is None:
+            return source
+        seekable = {
+            name: Split.of((f, spool_column(c, f, self._scratch) if c.sequential else c) for f, c in split.entries())
+            for name, split in source.splits.items()
         }
-        source = sources[None] if None in sources else reshaping.combine({str(n): s for n, s in sources.items()})
-        self._linked = {path: _file_stamp(path) for path in source.linked}
-        return reshaping.reshape(source, self.options, self._scratch)
+        return replace(source, splits=seekable)
+
+    @property
+    def recipe(self) -> str:
+        return recipe_text.dump(self.reading.recipe)
+
+    def reading_stamp(self, recipe: str) -> str:
+        """Equal only if this dsferry, asked in the same way, arrived at `recipe`. It saves reading a source again."""
+        options = self.options
+        asked = (self._stated, options.reading, options.encoding, options.strict, uses_catalogue(options))
+        return bytes_digest(ascii((__version__, asked, recipe)).encode())
+
+    def _paths(self) -> list[str]:
+        return [(f"{name}=" if name else "") + redact(path) for name in self._trees for path in self._parts[name]]
 
     def stamp(self, linked: Iterable[str] | None = None) -> str:
         """Equal for the same files, unchanged. `linked` stands in for those that opening the source would find."""
@@ -112,7 +207,21 @@ class Origin:
     def record(self) -> dict[str, Any]:
         """For the manifest, without credentials."""
         paths = [(f"{n}=" if n else "") + redact(locate(path)) for n in self._trees for path in self._parts[n]]
-        return {"paths": paths[:20], "linked": sorted(map(redact, self._linked))}
+        read = {"recipe": self.recipe, "version": __version__, "reading": self.reading_stamp(self.recipe)}
+        return {"paths": paths[:20], "linked": sorted(map(redact, self._linked))} | read
+
+
+def _applies(recipe: Recipe, trees: Mapping[str | None, Tree]) -> bool:
+    """Whether the recipe was written for sources named as these are."""
+    if recipe.dataset is not None:
+        return False  # there is nothing to guess about a dataset, and it may be compared with its own source
+    return bool(trees) if recipe.samples else recipe.sources.keys() == trees.keys()
+
+
+def _optional(recipe: Recipe) -> Recipe:
+    """Files that have gone since are differences to report, not faults of the recipe."""
+    rules = {name: tuple(edited(rule, optional=True) for rule in getattr(recipe, name)) for name in ("samples", "join")}
+    return edited(recipe, **rules, sources={name: _optional(own) for name, own in recipe.sources.items()})
 
 
 def _file_stamp(location: str) -> str:

@@ -80,6 +80,77 @@ class InMemory(Column):
         return InMemory(self.read(indices))
 
 
+class Coded(Column):
+    """Values that repeat, each held once: sample `n` has `values[codes[n]]`.
+
+    `named` marks the names of folders and the like, which are class names even where they look like numbers.
+    """
+
+    def __init__(self, values: list[Any], codes: Array, named: bool = False) -> None:
+        self.values, self.codes, self.named = values, codes, named
+
+    @classmethod
+    def of(cls, cells: Sequence[Any], named: bool = False) -> "Coded":
+        numbers = {cell: number for number, cell in enumerate(dict.fromkeys(cells))}
+        return cls(list(numbers), np.fromiter(map(numbers.__getitem__, cells), np.int32, len(cells)), named)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Coded"]) -> "Coded":
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0] + [len(part.values) for part in parts])
+        codes = np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=False)])
+        return cls([value for part in parts for value in part.values], codes, all(part.named for part in parts))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def read(self, indices: Indices) -> Values:
+        return pick(self.values, self.codes[indices])
+
+    def take(self, indices: Indices) -> Column:
+        return InMemory(self.read(indices))
+
+    def cells(self) -> list[Any]:
+        return [self.values[code] for code in self.codes.tolist()]
+
+    def at(self, indices: Array) -> "Coded":
+        return Coded(self.values, self.codes[indices], self.named)
+
+    def present(self) -> list[Any]:
+        """The values that some sample has, bad ones aside."""
+        values = pick(self.values, np.flatnonzero(np.bincount(self.codes)))
+        return [value for value in values if value is not None and not isinstance(value, Bad)]
+
+    def where(self, test: Callable[[Any], bool]) -> Array:
+        return np.array([test(value) for value in self.values], bool)[self.codes]
+
+    def mapped(self, function: Callable[[Any], Any]) -> "Coded":
+        values = [value if value is None or isinstance(value, Bad) else function(value) for value in self.values]
+        return Coded(values, self.codes, self.named)
+
+
+class Runs(Column):
+    """For each `n`, `lengths[n]` values of a column from `starts[n]`: consecutive ones, or the same if `steps[n]` is 0."""
+
+    def __init__(self, column: Column, starts: Indices, lengths: Indices, steps: Indices) -> None:
+        self._column, self._starts, self._steps, self.sequential = column, starts, steps, column.sequential
+        self._bounds = np.append(0, lengths.cumsum())
+
+    def __len__(self) -> int:
+        return int(self._bounds[-1])
+
+    def positions(self, indices: Indices) -> Indices:
+        runs = self._bounds.searchsorted(indices, side="right") - 1
+        return self._starts[runs] + (indices - self._bounds[runs]) * self._steps[runs]
+
+    def read(self, indices: Indices) -> Values:
+        return self._column.read(self.positions(indices))
+
+    def take(self, indices: Indices) -> Column:
+        return self._column.take(self.positions(indices))
+
+
 class Converted(Column):
     """Another column, with each batch of values passed through a function that can be pickled."""
 
@@ -102,14 +173,14 @@ class Converted(Column):
 class Numbered(Column):
     """Keys such as `patient001:3`."""
 
-    def __init__(self, prefix: str, length: int) -> None:
-        self._prefix, self._length = prefix, length
+    def __init__(self, prefix: str, length: int, ending: str = "") -> None:
+        self._prefix, self._length, self._ending = prefix, length, ending
 
     def __len__(self) -> int:
         return self._length
 
     def read(self, indices: Indices) -> Values:
-        return [f"{self._prefix}:{index}" for index in indices.tolist()]
+        return [f"{self._prefix}{index}{self._ending}" for index in indices.tolist()]
 
 
 class Concatenated(Column):
@@ -148,6 +219,16 @@ class Concatenated(Column):
 
 def pick(values: Values, indices: Indices) -> Values:
     return [values[index] for index in indices.tolist()] if isinstance(values, list) else values[indices]
+
+
+def read_all(column: Column) -> list[Any]:
+    batches = (np.arange(first, min(first + 4096, len(column))) for first in range(0, len(column), 4096))
+    return [value for indices in batches for value in column.read(indices)]
+
+
+def first_few(column: Column, count: int = 8) -> list[Any]:
+    values = column.read(np.arange(min(len(column), count))) if len(column) else []
+    return [value for value in values if not isinstance(value, Bad)]
 
 
 def join_values(parts: Sequence[Values]) -> Values:
@@ -193,15 +274,18 @@ class Split:
 class Source:
     """`why` says what made it this `kind`. `notes` say what was decided or ignored; `warnings` what may be wrong.
 
-    `used` are the side files that it read, such as label tables. `linked` are files outside its tree that it needs.
-    `dataset_root` is set where the source is a converted dataset.
+    `linked` are files outside its tree that it needs. `dataset_root` is set where it is a converted dataset.
+    `unused` says what the recipe did not account for, and `failures` where a join left samples or partners over.
+    `unpicked` are the splits with the fields that were left out.
     """
 
     splits: dict[str, Split]
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
-    used: set[str] = field(default_factory=set)
+    unused: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    unpicked: dict[str, Split] = field(default_factory=dict)
     linked: set[str] = field(default_factory=set)
     dataset_root: str | None = None
     kind: str = ""

@@ -26,3 +26,7 @@ def as_text(value: bytes | str) -> str | Bad:
         return str(value) if isinstance(value, str) else bytes(value).decode()
     except UnicodeDecodeError:
         return Bad("its text is not UTF-8 (--field NAME:bytes=SOURCE keeps it as bytes)")
+
+
+def as_bytes(value: Any) -> bytes:
+    return value.encode(errors="surrogateescape") if isinstance(value, str) else bytes(value)

@@ -28,15 +28,25 @@ def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, An
     if hasattr(value, "getbands"):
         return _describe_pil(name, _picture_kind(name, known), value)
     array = _as_array(value)
-    dtype, integral = dtype_name(array.dtype), array.dtype.kind in "iu"
-    if integral and not array.ndim and (known == "label" or (known is None and naming.is_label(name))):
-        if array > np.iinfo(np.int64).max:
-            raise MismatchError("it is too large for a label")
-        return label(name), array.astype(np.int64)
-    if integral and array.ndim > 1 and (known == "mask" or (known is None and naming.is_mask(name))):
-        return Field(name, "mask", dtype, array.shape), array
-    pictorial = known == "image" or (known is None and dtype == "uint8" and (array.ndim == 3 or naming.is_image(name)))
-    return Field(name, "image" if pictorial and is_picture_shape(array.shape) else "array", dtype, array.shape), array
+    dtype = dtype_name(array.dtype)
+    kind = _array_kind(name, array, known)
+    if kind != "label":
+        return Field(name, kind, dtype, array.shape), array
+    if array > np.iinfo(np.int64).max:
+        raise MismatchError("it is too large for a label")
+    return label(name), array.astype(np.int64)
+
+
+def _array_kind(name: str, array: Any, known: str | None) -> str:
+    def is_a(kind: str, seems: bool) -> bool:
+        return known == kind or (known is None and seems)
+
+    if array.dtype.kind in "iu" and not array.ndim and is_a("label", naming.is_label(name)):
+        return "label"
+    if array.dtype.kind in "iu" and array.ndim > 1 and is_a("mask", naming.is_mask(name)):
+        return "mask"
+    pictorial = array.dtype == np.uint8 and (array.ndim == 3 or naming.is_image(name))
+    return "image" if is_picture_shape(array.shape) and is_a("image", pictorial) else "array"
 
 
 def _describe_pil(name: str, kind: str, image: Any) -> tuple[Field, Any]:

@@ -1,36 +1,114 @@
-"""What people's names for files, folders, columns and arrays conventionally mean."""
+"""What people's names for files, folders, columns and arrays conventionally mean. Every word list is here."""
 
 import re
-from collections.abc import Iterable
-from typing import Any
+
+from convert.values.names import SPLITS, stem
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_a-zA-Z]+")
-_RUN_TOGETHER = re.compile(r"(?i)^([xy](?=(train|test|val)$)|(train|test|val)(?=([xy]|set|data|labels|batch)$))")
-SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
-IMAGES = frozenset(
-    {"image", "images", "img", "imgs", "jpegimages", "photo", "photos", "picture", "pictures", "jpg", "png"}
+_RUN_TOGETHER = re.compile(
+    r"(?i)^([xy](?=(train|test|val)$)|(train|test|val)(?=([xy]|set|data|labels?|batch|annot|masks?|images?)$))"
 )
-MASKS = frozenset(
-    {"mask", "masks", "seg", "segs", "segmentation", "segmentations", "annotation", "annotations", "gt", "scribble"}
-    | {"label", "labels", "trimap", "trimaps", "groundtruth"}
+# `Xtr` and `imagesTs`.
+_SHORT_SPLIT = re.compile(r"(?:[XYxy]_?|(?:images|labels)(?=T))(tr|te|ts|va|Tr|Te|Ts|Va)")
+_SHORT_SPLITS = {"tr": "train", "te": "test", "ts": "test", "va": "val"}
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# What a file, folder or array holds.
+IMAGES = _set("image images img imgs jpegimages photo photos picture pictures jpg png")
+INPUTS = _set("input inputs image images img imgs")
+DATA = IMAGES | _set("x data input inputs feature features volume volumes")
+PLAIN_PICTURES = _set("original originals raw rgb frame frames")
+LABELS = _set("label labels lbl class classes cls category categories target targets")
+MASKS = _set(
+    "mask masks seg segs segmentation segmentations annotation annotations gt scribble label labels trimap trimaps "
+    "groundtruth"
 )
-_LABELS = frozenset(
-    {"label", "labels", "lbl", "class", "classes", "cls", "category", "categories", "target", "targets", "y"}
+MASK_FOLDERS = MASKS | _set("annot truth truths gts manual matte mattes ann anns segmaps semantic")
+MASK_MARKS = _set("mask masks seg segmentation gt label trimap")
+# People wear masks and bottles have labels, so these words may also name a class.
+EVERYDAY_MASKS = _set("mask masks label labels truth scribble manual matte mattes ann anns semantic")
+WEARING = _set("with without no non not")
+CLASS_MASKS = _set("class semantic labelids label labels manual")
+# Views of one sample. Arrays named so are fields, however alike they are.
+VIEWS = _set(
+    "left right noisy clean lr hr low high blur blurred sharp before after source output outputs rgb depth flair imag "
+    "anchor query gallery original obs observations state states next ids"
 )
-_DATA = IMAGES | {"x", "data", "input", "inputs", "feature", "features", "volume", "volumes"}
-TABLES = frozenset({"metadata", "labels", "label", "annotations", "annotation", "ann", "captions", "gt", "solution"})
+# Folders or endings that hold another picture of the same sample, if the names agree too.
+PARTNERS = _set(
+    "lr hr lq hq depth depths disparity disp normals thermal infrared nir blur blurred sharp hazy rainy target targets "
+    "output outputs axial coronal sagittal flair noisy clean"
+)
+# Of such partners, the one that a model is given.
+GIVEN = _set("lr lq blur blurred hazy rainy noisy axial flair")
+STATISTICS = _set("mean std var min max counts weights affine spacing")
+# Singular, though they end as plurals do.
+SINGULARS = _set("stress loss mass class press glass gas bias axis basis status focus radius analysis diagnosis")
+PARTS = _set("part shard chunk batch block fold")
 # Words that add nothing to a split's name, as in `train_set` or `test_images`.
-FILLERS = IMAGES | {"set", "data", "dataset", "split"}
+FILLERS = IMAGES | _set("set data dataset split")
+UNLABELLED = _set("unknown unlabeled unlabelled nolabel")
+ILLUSTRATIONS = _set("preview cover logo teaser banner overview montage thumbnail folder readme")
+PREVIEWS = _set("preview previews thumbnail thumbnails thumbs visualization visualizations viz")
+# How cameras and scripts begin a file's name.
+CAMERAS = IMAGES | _set("dsc dscn dscf pic frame screenshot capture scan sample file pxl im slice tile patch download")
+SUBJECTS = _set("patient case scan study series sequence seq video clip sub")
+
+# Files.
+TABLES = _set("metadata labels label annotations annotation ann captions gt solution groundtruth truth")
+DOCUMENTS = _set("submission readme license licence wnids words checksums md5 requirements")
+BOX_FILES = _set("boxes bbox")
+
+# Columns.
+FILE_COLUMNS = IMAGES | _set("file filename filepath path fname")
+ID_COLUMNS = _set("name id key")
+CLASS_COLUMNS = _set("breed species diagnosis dx genus emotion digit synset wnid classname classid labelname labelid")
+SPLIT_COLUMNS = _set("split set subset partition usage phase stage dataset")
+PARTITIONS = _set("split partition")
+PROSE = _set(
+    "text caption captions prompt description sentence transcription transcript title comment comments note notes url "
+    "question answer author license source date"
+)
+QUANTITIES = _set("age rating score count width height size year price weight angle id fold")
+CIRCUMSTANCES = _set("sex gender version view annotator camera")
+BOX_COLUMNS = {
+    "xyxy": ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom", "xtl ytl xbr ybr"),
+    "cxcywh": ("xcenter ycenter width height", "xcenter ycenter w h", "cx cy w h", "xc yc w h"),
+    "xywh": ("x y w h", "x y width height", "xmin ymin w h", "xmin ymin width height", "left top width height"),
+}
+# What WebDataset's own decoder takes members for.
+LABEL_MEMBERS = ("cls", "cls2", "class", "index", "inx", "id")
+TEXT_MEMBERS = _set("txt text json jsn transcript xml csv")
+# Members that show an archive to be a packed folder of other data.
+FOREIGN_MEMBERS = _set("h5 hdf5 parquet mdb tar zip tgz")
+# For each field of a pickled batch: the keys of its labels and of its class names, and the text files that name them.
+BATCH_LABELS = {
+    "label": (
+        ("labels", "fine_labels"),
+        ("label_names", "fine_label_names", "batches.meta.txt", "fine_label_names.txt"),
+    ),
+    "coarse_label": (("coarse_labels",), ("coarse_label_names", "coarse_label_names.txt")),
+}
 
 
-def words(name: str) -> list[str]:
+def of(name: str) -> list[str]:
     """`trainLabels_2` is train, labels, 2."""
+    if short := _SHORT_SPLIT.fullmatch(name):
+        return [*of(name[: short.start(1)]), _SHORT_SPLITS[short[1].lower()]]
     return [word.lower() for word in _WORD.findall(_RUN_TOGETHER.sub(r"\1_", name))]
+
+
+def has(name: str, wanted: frozenset[str]) -> bool:
+    return not wanted.isdisjoint(of(name))
 
 
 def split_in(name: str) -> str | None:
     """The split that a name mentions, if it mentions exactly one."""
-    found = set(words(name)) & set(SPLITS)
+    found = set(of(name.replace("t10k", "test"))) & set(SPLITS)
     return found.pop() if len(found) == 1 else None
 
 
@@ -41,60 +119,55 @@ def same_split(first: str, second: str) -> bool:
 
 def without_split(name: str) -> str:
     """`train_set_x` and `x_train` are both `x`."""
-    split = split_in(name)
+    if short := _SHORT_SPLIT.fullmatch(name):
+        return name[: short.start(1)].rstrip("_")
+    split = "t10k" if name.startswith("t10k") else split_in(name)
     pattern = rf"(?i)^{split}([\W_]?set(?=[\W_]|$))?[\W_]*|[\W_]*{split}([\W_]?set)?$|(?<=[\W_]){split}[\W_]+"
     return name if split is None else re.sub(pattern, "", name, count=1)
 
 
 def is_image(name: str) -> bool:
-    return not IMAGES.isdisjoint(words(name))
+    return has(name, IMAGES)
 
 
 def is_data(name: str) -> bool:
-    return not _DATA.isdisjoint(words(name))
-
-
-def is_input(name: str) -> bool:
-    """Whether a name says only that it is what a model is given."""
-    return name.lower() in ("input", "inputs", "image", "images", "img", "imgs")
+    return has(name, DATA)
 
 
 def is_label(name: str) -> bool:
-    found = words(name)
     # `y` is a label only by itself: `center_y` and `y1` are coordinates.
-    return found == ["y"] or not (_LABELS - {"y"}).isdisjoint(found)
+    return of(name) == ["y"] or has(name, LABELS)
 
 
 def is_mask(name: str) -> bool:
-    return is_label(name) or not MASKS.isdisjoint(words(name))
+    return is_label(name) or has(name, MASKS | {"gts"})
+
+
+def is_statistic(name: str) -> bool:
+    return has(name, STATISTICS)
+
+
+def is_label_column(name: str) -> bool:
+    return is_label(name) or has(name, CLASS_COLUMNS)
+
+
+def is_prose(name: str) -> bool:
+    return has(name, PROSE) and not is_label(name)
 
 
 def is_table(path: str) -> bool:
     """Whether a file is named as label tables are."""
-    return not TABLES.isdisjoint(words(stem(path))) or split_in(stem(path)) is not None
+    return has(stem(path), TABLES) or split_in(stem(path)) is not None
 
 
 def is_class_names(name: str) -> bool:
-    found = set(words(name))
-    return bool(found & {"classes", "classnames", "categories"} or (found & _LABELS and found & {"name", "names"}))
+    found = set(of(name))
+    return bool(
+        found & {"classes", "classnames", "categories"} or (found & (LABELS | {"y"}) and found & {"name", "names"})
+    )
 
 
-def natural(name: str) -> list[Any]:
-    """A sort key that puts part2 before part10."""
-    parts = re.split(r"([0-9]{1,30})", name)
-    return [[int(part) if index % 2 else part for index, part in enumerate(parts)], name]
-
-
-def in_split_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: (SPLITS.index(name) if name in SPLITS else len(SPLITS), name))
-
-
-def stem(name: str) -> str:
-    """A file's name without its folder or extension."""
-    base = name.rpartition("/")[2]
-    return base.rpartition(".")[0] or base
-
-
-def as_key(path: str) -> str:
-    """A file name as valid text. Bytes that are not UTF-8 are spelled out, as in `\\xe9`."""
-    return path if path.isascii() else path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+def could_be_class(name: str) -> bool:
+    """Whether a name is a plain word such as `cat`, with no number and no conventional meaning."""
+    plain = len(name) > 1 and bool(of(name)) and not any(map(str.isdigit, of(name)))
+    return plain and not is_mask(name) and not has(name, VIEWS | DATA | STATISTICS | PARTS)

@@ -1,6 +1,8 @@
 """What `inspect` reports, and how it is gathered."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +16,14 @@ from convert.publish.scratch import scratch_space
 from convert.reports import summarise
 from convert.shards.plan import SplitPlan, make_plan
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap
+from convert.sources.readings import DoubtError
 from convert.values.columns import Bad
-from readers.errors import storage_error
+from readers.errors import DatasetError, StorageError, storage_error
 from readers.schema import Field, label_field
 from readers.storage.store import Store
 from readers.storage.urls import locate
+
+_EXAMPLES = 3
 
 
 @dataclass
@@ -30,6 +35,7 @@ class SplitDescription:
     fields: tuple[Field, ...]
     class_counts: dict[str, int] | None
     unlabelled: int
+    examples: list[dict[str, str]]
     shards: int | None = None
     fingerprint: str | None = None
 
@@ -49,49 +55,109 @@ class Inspection:
     snippets: dict[str, str] = field(default_factory=dict)
     stats: Statistics | None = None
     preview: str | None = None
+    readings: list[dict[str, str]] = field(default_factory=list)
+
+
+class UnreadError(DoubtError):
+    """The source cannot be converted as it is. It has these `readings`."""
+
+    def __init__(self, error: DatasetError, readings: list[dict[str, str]]) -> None:
+        super().__init__(*getattr(error, "lines", [str(error)]))
+        self.readings = readings
+
+
+def _offered(origin: Origin) -> list[dict[str, str]]:
+    return [{"summary": reading.summary, "recipe": reading.text} for reading in origin.readings()]
+
+
+@contextmanager
+def _opened(src: SourceSpec, options: Options) -> Iterator[tuple[Origin, str]]:
+    """A join that failed is something to be shown, not a reason to stop."""
+    try:
+        with scratch_space(options.scratch) as scratch:
+            origin = Origin(src, options, scratch, looking=True)
+            try:
+                yield origin, scratch
+            except StorageError:
+                raise
+            except DatasetError as error:
+                readings = []
+                with suppress(DatasetError):
+                    readings = _offered(origin)
+                raise UnreadError(error, readings) from error
+    except OSError as error:
+        raise storage_error(str(error.filename or "scratch space"), error) from None
+
+
+def _stored(origin: Origin, scratch: str) -> Store | None:
+    """The converted dataset that was named, if no flag changes it."""
+    root = origin.source.dataset_root
+    plain = not origin.options.given().keys() - {"scratch", "strict", "catalogue"}
+    return Store(root) if root and plain and not root.startswith(scratch) else None
+
+
+def recipe_of(src: SourceSpec, options: Options, observer: Observer) -> str:
+    """The recipe that a source would be read by, or that a dataset was."""
+    with _opened(src, options) as (origin, scratch):
+        if not (store := _stored(origin, scratch)):
+            for warning in origin.source.warnings:
+                observer.warn(warning)
+            return origin.reading.text
+    if "recipe" not in store.manifest.source:
+        raise DatasetError(f"{store.root}: was written by dsferry 1.0.0, which stored no recipe. Inspect its source.")
+    return str(store.manifest.source["recipe"])
 
 
 def inspect(src: SourceSpec, options: Options, observer: Observer, *, stats: bool, preview: str | None) -> Inspection:
     refuse_overlap(src, locate(preview) if preview else None, options.scratch)
-    try:
-        with scratch_space(options.scratch) as scratch:
-            origin = Origin(src, options, scratch)
-            source = origin.source
-            plans = make_plan(source, options)
-            splits = {plan.preparation.split: _describe(plan) for plan in plans}
-            report = Inspection(
-                origin.name, source.kind, source.why, None, splits, source.notes, source.warnings, source.attributes
+    with _opened(src, options) as (origin, scratch):
+        source = origin.source
+        plans = make_plan(source, options)
+        splits = {plan.preparation.split: _describe(plan) for plan in plans}
+        report = Inspection(
+            origin.name, source.kind, source.why, None, splits, source.notes, source.warnings, source.attributes
+        )
+        if store := _stored(origin, scratch):
+            report = _with_stored(report, store)
+        else:
+            first = plans[0].preparation
+            report.snippets, report.readings = (
+                snippets.for_source(list(src), options, first.split, first.fields),
+                _offered(origin),
             )
-            if (
-                source.dataset_root
-                and not options.given().keys() - {"scratch"}
-                and not source.dataset_root.startswith(scratch)
-            ):
-                _add_stored(report, Store(source.dataset_root))
-            else:
-                report.snippets = snippets.for_source(
-                    list(src), options, plans[0].preparation.split, plans[0].preparation.fields
-                )
-            lenient = [
-                replace(p, preparation=replace(p.preparation, options=replace(options, on_error="skip"))) for p in plans
-            ]
-            if stats:
-                report.stats = gather_statistics(lenient, observer)
-            if preview:
-                from convert.commands.inspect.preview import draw_sheet
+        lenient = [
+            replace(p, preparation=replace(p.preparation, options=replace(options, on_error="skip"))) for p in plans
+        ]
+        if stats:
+            report.stats = gather_statistics(lenient, observer)
+        if preview:
+            from convert.commands.inspect.preview import draw_sheet
 
-                draw_sheet(lenient, preview)
-                report.preview = preview
-    except OSError as error:
-        raise storage_error(str(error.filename or "scratch space"), error) from None
+            draw_sheet(lenient, preview)
+            report.preview = preview
     return report
+
+
+def _examples(plan: SplitPlan) -> list[dict[str, str]]:
+    """The keys and labels of a few samples from all over the split."""
+    keys, labels, item = plan.samples.column("key"), plan.samples.labels(), label_field(plan.samples.fields)
+    if keys is None or keys.sequential or plan.preparation.options.map is not None:
+        return []
+    rows = np.unique(np.linspace(0, len(keys) - 1, _EXAMPLES).astype(np.int64))
+    found = zip(keys.read(rows), labels.read(rows) if labels else [None] * len(rows), strict=True)
+    return [
+        {"key": key}
+        | ({"label": snippets.class_name(item, int(label))} if item and not isinstance(label, Bad | None) else {})
+        for key, label in found
+        if isinstance(key, str)
+    ]
 
 
 def _describe(plan: SplitPlan) -> SplitDescription:
     item = label_field(plan.samples.fields) if plan.preparation.options.map is None else None
     column = plan.samples.labels()
     if item is None or column is None:
-        return SplitDescription(len(plan.samples), plan.size, plan.preparation.fields, None, 0)
+        return SplitDescription(len(plan.samples), plan.size, plan.preparation.fields, None, 0, _examples(plan))
     ids: Counter[int] = Counter(dict.fromkeys(range(len(item.classes or ())), 0))
     for first in range(0, len(column), 4096):
         values = column.read(np.arange(first, min(first + 4096, len(column))))
@@ -101,13 +167,17 @@ def _describe(plan: SplitPlan) -> SplitDescription:
     counts: Counter[str] = Counter()
     for number in sorted(ids):
         counts[snippets.class_name(item, number)] += ids[number]
-    return SplitDescription(len(column), plan.size, plan.preparation.fields, dict(counts), len(column) - ids.total())
+    return SplitDescription(
+        len(column), plan.size, plan.preparation.fields, dict(counts), len(column) - ids.total(), _examples(plan)
+    )
 
 
-def _add_stored(report: Inspection, store: Store) -> None:
+def _with_stored(report: Inspection, store: Store) -> Inspection:
     """For a converted dataset, the manifest is exact."""
-    report.format = store.manifest.format
-    for name, split in summarise(store.manifest).items():
-        facts = {"size": split.size, "fields": split.fields, "shards": split.shards, "fingerprint": split.fingerprint}
-        report.splits[name] = replace(report.splits[name], **facts)  # type: ignore[arg-type]
-    report.snippets = snippets.for_dataset(store)
+    splits = {
+        name: replace(
+            report.splits[name], size=own.size, fields=own.fields, shards=own.shards, fingerprint=own.fingerprint
+        )
+        for name, own in summarise(store.manifest).items()
+    }
+    return replace(report, format=store.manifest.format, splits=splits, snippets=snippets.for_dataset(store))

@@ -1,6 +1,7 @@
 """The checks in order: a dataset against its digests, then against its source."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from convert.commands.verify.comparison import compare
@@ -11,8 +12,9 @@ from convert.progress import Observer
 from convert.publish.scratch import scratch_space
 from convert.reports import Problem, VerifyReport, record
 from convert.sources.origin import Origin, SourceSpec
+from convert.sources.readings import DoubtError
 from readers.errors import DamagedError, DatasetError, storage_error
-from readers.manifest import NAME
+from readers.manifest import NAME, Manifest
 from readers.storage.store import Store
 
 
@@ -21,13 +23,13 @@ def verify(
     source: SourceSpec | None = None,
     *,
     map: Any = None,
-    labels: str | os.PathLike[str] | None = None,
+    labels: str | os.PathLike[str] | list[str] | None = None,
     scratch: str | os.PathLike[str] | None = None,
 ) -> VerifyReport:
     """Check every file and value of the dataset at `dst` against its digest. Damage is reported, not raised.
 
     Args:
-        source: also read this source again, with the recorded options, and compare every value.
+        source: also read this source again, by the stored recipe and options, and compare every value.
         map: the function that the dataset was converted with. Code named in a manifest is never imported.
         labels: where the label table is now, if it has moved.
         scratch: a folder in which to unpack the source.
@@ -38,25 +40,54 @@ def verify(
 def verify_with(
     dst: str | os.PathLike[str], source: SourceSpec | None, given: dict[str, Any], observer: Observer
 ) -> VerifyReport:
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in given.items() if value not in (None, ())}
     if source is None:
         if given:
             raise DatasetError(f"--{next(iter(given))} applies only with --source.")
         return check_dataset(dst, None, observer)
     try:
-        recorded = Store(dst).manifest.options
+        manifest = Store(dst).manifest
     except DamagedError:
         return check_dataset(dst, None, observer)
+    recorded, recipe = manifest.options, manifest.source.get("recipe")
     if "map" in recorded and "map" not in given:
         raise DatasetError(f"{dst}: was converted with --map {recorded['map']!r}. Pass --map again to compare it.")
     if unknown := set(recorded) - set(DECLARATIONS):
         raise DatasetError(f"{dst}: was converted with {sorted(unknown)}, which this dsferry lacks. Upgrade dsferry.")
-    options = Options.of(recorded | {"scratch": None} | given)
+    options = Options.of(recorded | {"scratch": None, "on_error": "skip"} | given)
     try:
         with scratch_space(options.scratch) as folder:
-            return check_dataset(dst, Origin(source, options, folder), observer)
+            origin = Origin(source, options, folder, replayed=recipe if isinstance(recipe, str) else None)
+            return (
+                check_dataset(dst, origin, observer) if recipe else _check_by_guessing(dst, origin, manifest, observer)
+            )
     except OSError as error:
         raise storage_error(str(error.filename or dst), error) from None
+
+
+def _check_by_guessing(
+    dst: str | os.PathLike[str], origin: Origin, manifest: Manifest, observer: Observer
+) -> VerifyReport:
+    """Release 1.0.0 stored no recipe. Where today's best reading is not the one that it took, another may be."""
+    stored = {split.name: [field.name for field in split.fields] for split in manifest.splits}
+    report = None
+    with suppress(DoubtError):
+        if (report := check_dataset(dst, origin, observer)).ok:
+            return report
+    for number, reading in enumerate(origin.readings(), 1):
+        fields = {name: [field.name for field in split.fields] for name, split in reading.source.splits.items()}
+        untried = (number > 1 or report is None) and fields == stored
+        if untried and (other := check_dataset(dst, origin.by_reading(number), observer)).ok:
+            return other
+    report = check_dataset(dst, origin.by_reading(1), observer) if report is None else report
+    if (
+        manifest.source.get("stamp") == origin.stamp(manifest.source.get("linked", ()))
+        and check_dataset(dst, None, Observer()).ok
+    ):
+        detail = "the source is unchanged, and it is the reading that differs from the one that wrote this dataset"
+        report.problems.insert(0, Problem("different", f"{detail}; convert it again with --overwrite", NAME))
+        report.counts["different"] += 1
+    return report
 
 
 def check_dataset(location: str | os.PathLike[str], origin: Origin | None, observer: Observer) -> VerifyReport:

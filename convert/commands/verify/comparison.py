@@ -81,7 +81,8 @@ class _Comparison:
                     self._compare(batch)
         for name, theirs in self._theirs.items():
             ours = self._fields[name]
-            if theirs.classes != ours.classes:
+            # 1.0.0 stored no recipe, and found fewer lists of class names.
+            if theirs.classes != ours.classes and (ours.classes or "recipe" in self._reader.store.manifest.source):
                 self._add("different", "the class names differ from the source's", name=name)
             if theirs.dtype != ours.dtype and not ours.encoding:
                 self._add("different", f"the source has {theirs.describe()}, not {ours.describe()}", name=name)

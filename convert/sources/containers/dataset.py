@@ -4,16 +4,13 @@ import os
 from functools import lru_cache
 
 import readers
-from convert.options import Options
-from convert.sources.census import Census
 from convert.sources.files.scratch import new_file
-from convert.sources.files.tree import Tree, join
+from convert.sources.files.tree import Tree
 from convert.values.columns import Column, Source, Split
+from convert.values.names import join
 from readers import manifest
-from readers.errors import DatasetError
 from readers.schema import Indices, Values
 from readers.storage.store import Store, replaced
-from readers.text import listed
 
 
 @lru_cache(maxsize=2)
@@ -38,17 +35,7 @@ class _Stored(Column):
         return values
 
 
-def read(tree: Tree, census: Census, options: Options) -> Source:
-    found = census.files["dataset"]
-    if len(found) > 1:
-        raise DatasetError(f"{tree.name}: holds several converted datasets ({listed(found)}). Name one.")
-    folder = found[0].rpartition("/")[0]
-    outside = [path for path in tree.paths() if folder and not path.startswith(f"{folder}/")]
-    if outside and not options.from_:
-        raise DatasetError(
-            f"{tree.name}: holds the converted dataset {folder!r} beside other files, such as {outside[0]!r}. "
-            "Move it out, name it by itself, or say what to convert with --from."
-        )
+def open_dataset(tree: Tree, folder: str) -> Source:
     root = _extracted(tree, folder) if tree.archives else join(tree.root, folder)
     stored = Store(root).manifest
     splits = {

@@ -17,7 +17,7 @@ _VARINT, _BYTES, _FIXED32 = 0, 2, 5
 
 
 class Datum(NamedTuple):
-    """`picture` is a file's bytes; or pixels as height x width (x RGB); or floats as channels x height x width."""
+    """`picture` is a file's bytes; or pixels as height x width (x channels); or floats as channels x height x width."""
 
     picture: Any
     label: int
@@ -69,9 +69,7 @@ def _picture(numbers: dict[int, int], content: bytes, floats: bytes) -> Any:
     if not content:
         return np.frombuffer(floats, "<f4").reshape(shape)
     planes = np.frombuffer(content, np.uint8).reshape(shape)
-    # Caffe reads pictures with OpenCV, whose order is blue, green, red and then alpha.
-    order = [2, 1, 0, 3][: len(planes)] if len(planes) in (3, 4) else slice(None)
-    return planes[0] if len(planes) == 1 else planes[order].transpose(1, 2, 0)
+    return planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)
 
 
 def _field(picture: Any) -> Field:
@@ -90,7 +88,7 @@ def _part(name: str, field: Field, data: bytes) -> Any:
     return found.picture if alike else Bad(f"it is {own.describe()}, unlike the others ({field.describe()})")
 
 
-def entries(values: Column, few: list[bytes]) -> list[Entry] | None:
+def entries(file: str, values: Column, few: list[bytes]) -> list[Entry] | None:
     """None unless most of `few`, which are some of `values`, are Datums."""
     pictures = [found.picture for found in map(parse, few) if not isinstance(found, Bad)]
     if 2 * len(pictures) <= len(few):
@@ -100,5 +98,5 @@ def entries(values: Column, few: list[bytes]) -> list[Entry] | None:
         for picture in pictures:
             field = widen(field, _field(picture))
     except MismatchError as error:
-        raise DatasetError(f"the Datums differ in kind: {error}. Convert them apart.") from None
+        raise DatasetError(f"{file}: the Datums differ in kind: {error}. Convert them apart.") from None
     return [(item, Converted(values, partial(each, partial(_part, item.name, field)))) for item in (field, label())]

@@ -13,7 +13,7 @@ from convert.sources.containers.flat import Flat, to_scratch
 from convert.sources.containers.stored import Container, Stored
 from convert.sources.files.blobs import Blob
 from convert.values.columns import Column
-from convert.values.words import natural
+from convert.values.names import natural
 from readers.schema import Array, Indices, Values
 from readers.text import counted
 

@@ -4,6 +4,7 @@ import importlib
 import itertools
 import math
 import os
+import re
 import threading
 import weakref
 from collections import OrderedDict
@@ -38,6 +39,20 @@ def load_plugins() -> bool:
         return False
 
 
+def is_newer(error: Exception) -> bool:
+    """HDF5 has no class of error for a format that is newer than itself."""
+    return bool(re.search(r"bad version number for [\w -]+ message|bad superblock version", str(error)))
+
+
+def why_unreadable(error: Exception) -> str:
+    if is_newer(error):
+        return (
+            f"it was written by a newer HDF5 than h5py's {h5py.version.hdf5_version} ({error}). "
+            "Run `pip install -U h5py`, or save it again with libver='earliest'"
+        )
+    return f"it is cut short or damaged ({error}). Download or write it again"
+
+
 @contextmanager
 def opened(blob: Blob) -> Iterator[Any]:
     with ExitStack() as stack:
@@ -52,9 +67,7 @@ def opened(blob: Blob) -> Iterator[Any]:
         except OSError as error:
             if error.errno:
                 raise storage_error(blob.name, OSError(error.errno, os.strerror(error.errno))) from None
-            raise DatasetError(
-                f"{blob.name}: the HDF5 file is cut short or damaged ({error}). Download or write it again."
-            ) from None
+            raise DatasetError(f"{blob.name}: the HDF5 file cannot be read: {why_unreadable(error)}.") from None
 
 
 def _dataset(file: Any, path: str) -> Any:
@@ -94,13 +107,17 @@ def open_column(
     if axis is None:
         return _Whole(blob, path, names)
     sample_bytes = max(1, dtype.itemsize * math.prod(shape) // max(shape[axis], 1)) * (1024 if dtype.kind == "O" else 1)
-    # Without chunks, samples along any axis but the first are spread through the whole array.
-    together = min(shape[axis], chunks[axis] if chunks and axis < len(chunks) else shape[axis] if axis else 1)
+    together = _together(shape, chunks, axis)
     if together > 1 and together * sample_bytes > SLAB_BYTES and dtype.kind != "O":
         return _unpacked(blob, path, names, shape, dtype, chunks or (1, *shape[1:]), axis, scratch)
     shares_chunks = together > 1 and (filtered or axis > 0 or (chunks or shape)[1:] != shape[1 : len(chunks or shape)])
     slab = max(1, together) * max(1, _READ_BYTES // (max(1, together) * sample_bytes)) if shares_chunks else 0
     return _Slices(blob, path, names, axis, shape[axis], slab)
+
+
+def _together(shape: tuple[int, ...], chunks: tuple[int, ...] | None, axis: int) -> int:
+    """How many samples share chunks. Without any, those along a later axis are spread through the whole array."""
+    return min(shape[axis], chunks[axis] if chunks and axis < len(chunks) else shape[axis] if axis else 1)
 
 
 class _Whole(Column):

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from convert.sources.containers.flat import reporting
-from convert.sources.containers.hdf5 import open_hdf5
+from convert.sources.containers.hdf5 import open_container
 from convert.sources.containers.hdf5_reading import opened
 from convert.sources.containers.matlab_values import SMALL_BYTES, Numbers, Unreadable, cell, held, text
 from convert.sources.containers.stored import Container
@@ -24,7 +24,7 @@ Route = tuple[str | tuple[int, ...], ...]
 
 
 def variables(blob: Blob, scratch: str) -> dict[str, Any]:
-    column = partial(_column, blob, cache(partial(open_hdf5, blob, scratch)))
+    column = partial(_column, blob, cache(partial(open_container, blob, scratch)))
     with opened(blob) as file:
         return {name: _value(file[name], (name,), column) for name in file if name not in ("#refs#", "#subsystem#")}
 

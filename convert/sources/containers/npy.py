@@ -2,6 +2,8 @@
 
 import io
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,19 +14,24 @@ from convert.sources.files.archives import Budget, zip_members
 from convert.sources.files.blobs import Blob, RawArray
 from convert.sources.files.tree import make_seekable
 from convert.values.columns import Column
+from convert.values.names import join
 from readers.errors import DatasetError
 
 _PICKLED = "it holds pickled Python objects, which dsferry never runs; save plain arrays, or pick others with --field"
+
+
+def open_container(blob: Blob, scratch: str) -> Container:
+    return Container(_open_npy(blob, "", scratch, blob.name))
 
 
 def open_npz(blob: Blob, scratch: str) -> Container:
     found = [
         (name, member) for name, member in zip_members(blob, Budget(blob.size)) if member and name.endswith(".npy")
     ]
-    return Container([array for name, member in found for array in open_npy(member, name[:-4], scratch, blob.name)])
+    return Container([array for name, member in found for array in _open_npy(member, name[:-4], scratch, blob.name)])
 
 
-def open_npy(blob: Blob, path: str, scratch: str, file: str) -> list[Stored]:
+def _open_npy(blob: Blob, path: str, scratch: str, file: str) -> list[Stored]:
     header = io.BytesIO(blob.head(1 << 16))
     try:
         major = np.lib.format.read_magic(header)[0]
@@ -35,9 +42,22 @@ def open_npy(blob: Blob, path: str, scratch: str, file: str) -> list[Stored]:
     start, problem = header.tell(), _PICKLED if dtype.hasobject else None
     if not problem and (min(shape, default=0) < 0 or blob.size < start + math.prod(shape) * dtype.itemsize):
         problem = "it is cut short; download or save it again"
-    strides = [dtype.itemsize * math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape))]
     # A zipped member is copied out only if it is wanted, and only once.
     local = cache(partial(make_seekable, blob, scratch))
+    return [replace(item, problem=problem) for item in in_place(file, path, local, start, dtype, shape, fortran)]
+
+
+def in_place(
+    file: str,
+    path: str,
+    local: Callable[[], Blob],
+    start: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    fortran: bool,
+) -> list[Stored]:
+    """The items of an array whose bytes begin at `start` of the seekable file that `local` gives."""
+    strides = [dtype.itemsize * math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape))]
 
     def open_member(names: tuple[str, ...], kind: np.dtype[Any], axis: int | None) -> Column:
         offset, inner, sizes, steps = 0, dtype, list(shape), list(strides)
@@ -50,8 +70,6 @@ def open_npy(blob: Blob, path: str, scratch: str, file: str) -> list[Stored]:
         return RawArray(local(), start + offset, kind.base, (first[0], *sizes), (first[1], *steps))
 
     return [
-        Stored(
-            file, "/".join([path, *names]), shape + kind.shape, kind.base, partial(open_member, names, kind), problem
-        )
+        Stored(file, join(path, "/".join(names)), shape + kind.shape, kind.base, partial(open_member, names, kind))
         for names, kind in members(dtype)
     ]

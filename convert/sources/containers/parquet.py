@@ -1,77 +1,35 @@
 """Parquet files, with or without the metadata of Hugging Face datasets."""
 
 import json
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
-from convert.options import Options
-from convert.sources.arrays.fields import refine
-from convert.sources.census import Census
+from convert.sources.containers.stored import Container, records
 from convert.sources.files.blobs import Blob
-from convert.sources.files.tree import Tree
-from convert.sources.merging import incomplete_series, merge_parts
-from convert.values import words as naming
-from convert.values.columns import Bad, Column, Converted, Entry, InMemory, Source, Split, image_files, label
+from convert.values.columns import Bad, Column, Converted, Entry, image_files, label
 from convert.values.conversions import each
 from convert.values.image_headers import image_type
 from readers.errors import DatasetError, storage_error
 from readers.extras import require
 from readers.schema import Field, Indices, Values
-from readers.text import listed
 
 _BATCH_BYTES = 4 << 20
+_BINARIES = ("binary", "large_binary", "fixed_size_binary", "binary_view")
+_VARYING_LISTS = ("list", "large_list", "list_view", "large_list_view")
 _NULL = Bad("it has a null, and there are no nulls")
 
 
-def read(tree: Tree, census: Census, options: Options) -> Source:
-    source = Source({})
-    paths = sorted(census.files["parquet"], key=naming.natural)
-    picked = {pick.source for pick in options.picks}
-    parts = {path: _entries(blob, picked) for path, blob in zip(paths, tree.seekable(paths), strict=True)}
-    source.splits = merge_parts(tree, _with_partitions({path: entries for path, entries in parts.items() if entries}))
-    for name, split in source.splits.items():
-        kept = [entry for entry in split.entries() if not _is_all_null(entry[1])]
-        if kept and (empty := [field.name for field in split.fields if field not in dict(kept)]):
-            source.warnings.append(f"{name!r} has only nulls in {listed(empty)}, and so goes without")
-            source.splits[name] = Split.of(kept)
-    source.warnings += incomplete_series(paths)
-    return source
-
-
-def _is_all_null(column: Column) -> bool:
+def is_all_null(column: Column) -> bool:
     """As the label of a test split may be."""
     bounds = [0, *range(1, len(column), 4096), len(column)]
     return all(value is _NULL for first, end in pairwise(bounds) for value in column.read(np.arange(first, end)))
-
-
-def _with_partitions(parts: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
-    """A partitioned table keeps some columns in its folders' names alone, as in `label=3/`."""
-    found = {path: dict(part.split("=", 1) for part in path.split("/")[:-1] if "=" in part[1:]) for path in parts}
-    for name in next(iter(found.values()), {}):
-        texts = {path: unquote(own[name]) for path, own in found.items() if name in own}
-        stored = any(field.name == name for entries in parts.values() for field, _ in entries)
-        if stored or len(texts) < len(parts) or all(map(naming.split_in, texts.values())):
-            continue
-        numbers = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in texts.values())
-        field = (
-            Field(name, "text")
-            if not numbers
-            else label(name)
-            if naming.is_label(name)
-            else Field(name, "array", "int64")
-        )
-        for path, entries in parts.items():
-            count = len(entries[0][1])
-            entries.append((field, InMemory(np.full(count, int(texts[path])) if numbers else [texts[path]] * count)))
-    return parts
 
 
 @contextmanager
@@ -81,6 +39,10 @@ def _reporting(blob: Blob) -> Iterator[None]:
     except (OSError, require("pyarrow", "parquet").ArrowException) as error:
         if isinstance(error, OSError) and error.errno:
             raise storage_error(blob.name, error) from None
+        if isinstance(error, NotImplementedError):
+            raise DatasetError(
+                f"{blob.name}: pyarrow cannot read this Parquet file ({error}). Run `pip install -U pyarrow`."
+            ) from None
         raise DatasetError(
             f"{blob.name}: the Parquet file is cut short or damaged ({error}). Download it again."
         ) from None
@@ -129,38 +91,103 @@ class _Stream(Column):
             while len(values) < len(wanted):
                 first, batch = self._holding(int(wanted[len(values)]))
                 rows = wanted[len(values) : wanted.searchsorted(first + len(batch))] - first
-                values += batch.take(rows).to_pylist()
+                values += _values(batch, rows)
             if wanted[-1] == len(self) - 1:
                 self._batches, self._recent = iter(()), []
         return [_NULL if values[place] is None else values[place] for place in places.tolist()]
 
 
-def _entries(blob: Blob, picked: set[str]) -> list[Entry]:
+def _leaves(kind: Any) -> list[Any]:
+    """The plain types inside a type."""
+    inner = [kind.field(number).type for number in range(kind.num_fields)]
+    inner = [kind.value_type] if hasattr(kind, "index_type") else inner
+    return [leaf for part in inner for leaf in _leaves(part)] or [kind]
+
+
+def _values(batch: Any, rows: Indices) -> list[Any]:
+    if any(getattr(leaf, "unit", None) == "ns" for leaf in _leaves(batch.type)):
+        return [_exact(batch[row]) for row in rows.tolist()]
+    # `take` has no kernel for string_view.
+    if rows[-1] - rows[0] == len(rows) - 1:
+        return batch.slice(rows[0], len(rows)).to_pylist()
+    return [batch[row].as_py() for row in rows.tolist()]
+
+
+def _exact(scalar: Any) -> Any:
+    """`as_py`, which refuses nanoseconds without pandas and may drop them with it. They are spelled as pandas does."""
+    arrow, kind = require("pyarrow", "parquet"), scalar.type
+    if not scalar.is_valid:
+        return None
+    if arrow.types.is_struct(kind):
+        return {name: _exact(item) for name, item in scalar.items()}
+    if kind.num_fields:
+        items = list(map(_exact, scalar.values))
+        return [list(pair.values()) for pair in items] if arrow.types.is_map(kind) else items
+    if getattr(kind, "unit", None) != "ns" or not scalar.value % 1000:
+        return scalar.as_py()
+    micro, nano = divmod(scalar.value, 1000)
+    if arrow.types.is_timestamp(kind):
+        text = arrow.scalar(micro, arrow.timestamp("us", kind.tz)).as_py().isoformat(" ", "microseconds")
+        return f"{text[:26]}{nano:03d}{text[26:]}"
+    days, micro = divmod(micro, 86_400 * 10**6)
+    text = f"{arrow.scalar(micro, arrow.time64('us')).as_py().isoformat('microseconds')}{nano:03d}"
+    return text if arrow.types.is_time(kind) else f"{days} days {'+' if days < 0 else ''}{text}"
+
+
+def open_container(blob: Blob, scratch: str) -> Container:
     with _reporting(blob), _open(blob) as file:
         metadata, schema = file.metadata, file.schema_arrow
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     starts = np.cumsum([0] + [group.num_rows for group in groups])
-    if not starts[-1]:
-        return []
+    # A summary such as `_metadata` lists the rows of other files.
+    if not starts[-1] or groups[0].column(0).file_path:
+        return Container()
     rows = int(np.clip(_BATCH_BYTES * starts[-1] // max(1, sum(group.total_byte_size for group in groups)), 1, 8192))
+    features, container = _features(schema), Container()
+    for item in [item for item in schema if not item.name.startswith("__index_level_")] or schema:
+        column = _Stream(blob, item.name, starts, rows)
+        problem = (
+            "two columns have this name; write it again" if schema.names.count(item.name) > 1 else _problem(item.type)
+        )
+        entry = (
+            (Field(item.name, "bytes"), column)
+            if problem
+            else _entry(item.name, item.type, column, features.get(item.name))
+        )
+        container.arrays.append(replace(records(blob.name, item.name, *entry), problem=problem))
+    return container
+
+
+def _features(schema: Any) -> dict[str, Any]:
     try:
-        features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+        return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
-        features = {}
-    wanted = [
-        c for c in schema if not c.name.startswith("__index_level_") and (not picked or c.name in picked | {"key"})
-    ]
-    found = [(item, _Stream(blob, item.name, starts, rows), features.get(item.name)) for item in wanted or schema]
-    return refine(
-        [_entry(item.name, item.type, column, meta if isinstance(meta, dict) else {}) for item, column, meta in found]
-    )
+        return {}
+
+
+def _is_a(kind: Any, *names: str) -> bool:
+    return any(getattr(require("pyarrow", "parquet").types, f"is_{name}")(kind) for name in names)
+
+
+def _is_file(kind: Any) -> bool:
+    """Whether it is the record in which Hugging Face keeps a picture or a sound."""
+    return _is_a(kind, "struct") and {item.name for item in kind} in ({"bytes"}, {"bytes", "path"})
+
+
+def _problem(kind: Any) -> str | None:
+    if kind.num_fields and not _is_file(kind) and any(_is_a(leaf, *_BINARIES) for leaf in _leaves(kind)):
+        return (
+            "it has pictures or other bytes inside a list or a record, and a field holds one value a sample. "
+            "Pick the other columns with --field, or write it again with a column or a row for each"
+        )
+    return None
 
 
 def _image_bytes(value: dict[str, Any]) -> bytes | Bad:
     return value["bytes"] or Bad(f"its image is not in the file, which only names {value.get('path')!r}")
 
 
-def _array(dtype: str, rank: int, shape: tuple[int, ...] | None, value: Any) -> Any:
+def _array(dtype: str, rank: int, shape: list[int] | None, order: list[int] | None, value: Any) -> Any:
     try:
         objects = np.array(value, object)
         if any(item is None for item in objects.flat):
@@ -168,48 +195,62 @@ def _array(dtype: str, rank: int, shape: tuple[int, ...] | None, value: Any) -> 
         array = np.array(value, dtype)
     except ValueError:
         return Bad("it has lists of unequal length, which make no array")
-    return array.reshape(shape or array.shape + (0,) * (rank - array.ndim))
+    array = array.reshape(shape or array.shape + (0,) * (rank - array.ndim))
+    return array.transpose(order) if order else array
 
 
 def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _entry(name: str, kind: Any, column: Column, feature: dict[str, Any]) -> Entry:
-    types = require("pyarrow", "parquet").types
-    tensor = (
-        tuple(kind.shape) if hasattr(kind, "storage_type") and all(getattr(kind, "shape", None) or [None]) else None
-    )
-    kind = getattr(kind, "storage_type", kind)
-    kind = kind.value_type if types.is_dictionary(kind) else kind
-    is_struct = (
-        types.is_struct(kind)
-        and {item.name for item in kind} <= {"bytes", "path"}
-        and kind.get_field_index("bytes") >= 0
-    )
-    if is_struct or types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
-        column = Converted(column, partial(each, _image_bytes)) if is_struct else column
-        few = [data for data in column.read(np.arange(min(len(column), 8))) if isinstance(data, bytes)]
-        if feature.get("_type") == "Image" or any(map(image_type, few)):
-            return image_files(name, "mask" if naming.is_mask(name) else "image"), column
-        return Field(name, "bytes"), column
-    if feature.get("_type") == "ClassLabel" and types.is_integer(kind):
-        return label(name, [str(text) for text in feature["names"]] if feature.get("names") else None), column
-    if types.is_string(kind) or types.is_large_string(kind):
+def _few(column: Column) -> list[Any]:
+    return [value for value in column.read(np.arange(min(len(column), 8))) if not isinstance(value, Bad)]
+
+
+def _feature_type(feature: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """What Hugging Face calls a column's innermost values, and their class names."""
+    while inner := feature[:1] if isinstance(feature, list) else isinstance(feature, dict) and feature.get("feature"):
+        feature = inner[0] if isinstance(feature, list) else inner
+    feature = feature if isinstance(feature, dict) else {}
+    return feature.get("_type"), tuple(map(str, feature["names"])) if isinstance(
+        feature.get("names"), list
+    ) and feature["names"] else None
+
+
+def _entry(name: str, stated: Any, column: Column, feature: Any) -> Entry:
+    meaning, classes = _feature_type(feature)
+    kind = getattr(stated, "storage_type", stated)
+    kind = kind.value_type if _is_a(kind, "dictionary") else kind
+    if getattr(stated, "extension_name", None) == "arrow.uuid" or _is_a(kind, "temporal"):
+        return Field(name, "text"), Converted(column, partial(each, str))
+    if _is_file(kind) or _is_a(kind, *_BINARIES):
+        column = Converted(column, partial(each, _image_bytes)) if _is_file(kind) else column
+        return image_files(name) if meaning == "Image" or any(map(image_type, _few(column))) else Field(
+            name, "bytes"
+        ), column
+    if meaning == "ClassLabel" and _is_a(kind, "integer"):
+        return label(name, classes), column
+    if _is_a(kind, "string", "large_string", "string_view"):
         return Field(name, "text"), column
-    rank, varies = 0, types.is_list(kind) or types.is_large_list(kind)
-    while types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        kind, rank = kind.value_type, rank + 1
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        dtype = np.dtype(kind.to_pandas_dtype()).name
-        column = Converted(column, partial(each, partial(_array, dtype, rank, tensor)))
-        first = next(
-            (value for value in column.read(np.arange(min(len(column), 8))) if not isinstance(value, Bad)), None
-        )
-        # The first row's shape is a guess, which planning widens if others differ. One number would pass for a label.
-        if first is not None and varies and first.size == 1:
-            first = None
-        return Field(name, "array", dtype, (None,) * rank if first is None else first.shape), column
-    return Field(name, "text"), Converted(
-        column, partial(each, str if types.is_temporal(kind) and not rank else _as_json)
+    if _is_a(kind, "decimal"):
+        return Field(name, "text"), Converted(column, partial(each, "{:f}".format))
+    return _numbers(name, stated, kind, column, classes) or (
+        Field(name, "text"),
+        Converted(column, partial(each, _as_json)),
     )
+
+
+def _numbers(name: str, stated: Any, kind: Any, column: Column, classes: tuple[str, ...] | None) -> Entry | None:
+    """None unless the values are numbers, or lists or tensors of them."""
+    rank, varies = 0, _is_a(kind, *_VARYING_LISTS)
+    while _is_a(kind, "fixed_size_list", *_VARYING_LISTS):
+        kind, rank = kind.value_type, rank + 1
+    if not _is_a(kind, "integer", "floating", "boolean"):
+        return None
+    dtype, shape = np.dtype(kind.to_pandas_dtype()).name, getattr(stated, "shape", None)
+    tensor = (shape, getattr(stated, "permutation", None)) if shape and all(shape) else (None, None)
+    column = Converted(column, partial(each, partial(_array, dtype, rank, *tensor)))
+    first = next(iter(_few(column)), None)
+    # The first row's shape is a guess, which planning widens if others differ. One number would pass for a label.
+    guess = (None,) * rank if first is None or (varies and first.size == 1) else first.shape
+    return Field(name, "array", dtype, guess, classes=classes), column

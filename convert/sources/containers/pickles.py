@@ -78,19 +78,14 @@ def _run(data: Any) -> Any:
     stack: list[Any] = []
     marks: list[list[Any]] = []
     memo: dict[int, Any] = {}
-    position, end, number = 0, len(data), int.from_bytes
+    position, number = 0, int.from_bytes
     while True:
         code = data[position]
         position += 1
         if width := _BYTES.get(code) or _TEXT.get(code):
             start = position + width
             position = start + (data[position] if width == 1 else number(data[position:start], "little"))
-            if position > end:
-                raise PickleError("it is cut short")
-            if position - start >= _LONG:
-                stack.append(Span(start, position - start, code in _TEXT))
-            else:
-                stack.append(data[start:position].decode() if code in _TEXT else data[start:position])
+            stack.append(_string(data, start, position, code in _TEXT))
         elif width := _PUT.get(code):
             memo[number(data[position : position + width], "little")] = stack[-1]
             position += width
@@ -103,18 +98,6 @@ def _run(data: Any) -> Any:
         elif width := _GET.get(code):
             stack.append(memo[number(data[position : position + width], "little")])
             position += width
-        elif code in _NUMBERS:
-            stack += _NUMBERS[code].unpack_from(data, position)
-            position += _NUMBERS[code].size
-        elif code in _IGNORED:
-            position += _IGNORED[code]
-        elif code == 0x8A:
-            stack.append(number(data[position + 1 : position + 1 + data[position]], "little", signed=True))
-            position += 1 + data[position]
-        elif code == ord("c"):
-            module, name, _ = data[position : position + 256].split(b"\n", 2)
-            stack.append(_name(module.decode(), name.decode()))
-            position += len(module) + len(name) + 2
         elif code == ord("("):
             if len(marks) >= limits.PICKLE_NESTING:
                 raise PickleError(f"it is nested over the limit of {limits.PICKLE_NESTING} deep")
@@ -126,7 +109,32 @@ def _run(data: Any) -> Any:
         elif code == ord("."):
             return stack.pop()
         else:
-            _build(stack, code)
+            position = _rare(stack, code, data, position)
+
+
+def _string(data: Any, start: int, end: int, is_text: bool) -> Any:
+    if end > len(data):
+        raise PickleError("it is cut short")
+    if end - start >= _LONG:
+        return Span(start, end - start, is_text)
+    return data[start:end].decode() if is_text else data[start:end]
+
+
+def _rare(stack: list[Any], code: int, data: Any, position: int) -> int:
+    """Carry out an opcode that need not be fast, and return where the next begins."""
+    if code in _NUMBERS:
+        stack += _NUMBERS[code].unpack_from(data, position)
+        return position + _NUMBERS[code].size
+    if code == 0x8A:
+        stack.append(int.from_bytes(data[position + 1 : position + 1 + data[position]], "little", signed=True))
+        return position + 1 + data[position]
+    if code == ord("c"):
+        module, name, _ = data[position : position + 256].split(b"\n", 2)
+        stack.append(_name(module.decode(), name.decode()))
+        return position + len(module) + len(name) + 2
+    if code not in _IGNORED:
+        _build(stack, code)
+    return position + _IGNORED.get(code, 0)
 
 
 def _name(module: Any, name: Any) -> Call:

@@ -7,12 +7,13 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from convert.sources.files.scratch import new_file
 from convert.sources.files.spool import Spool
 from convert.values import samples
-from convert.values.columns import Converted, Entry, Source, Split
+from convert.values.columns import Column, Converted, Entry, Source, Split
 from convert.values.conversions import each
 from convert.values.fields import MismatchError, in_mode, widen_all
 from readers import images
@@ -50,46 +51,78 @@ def spool_samples(data: Any, split: str, scratch: str, mode: str | None) -> tupl
     where, state = f"the Python source {split!r}", xxhash.xxh3_64()
     known = getattr(data, "schema", None)
     known = known if isinstance(known, dict) and all(isinstance(item, Field) for item in known.values()) else {}
-    fields: tuple[Field, ...] = ()
-    spools: dict[str, Spool] = {}
-    # For each field of 8-bit PIL images, the channels that it has had.
-    channels: dict[str, set[Shape]] = {}
+    seen, spools = _Seen(known), dict[str, Spool]()
     with ExitStack() as stack:
         for index, sample in enumerate(_iterate(data, where)):
-            described, name = {}, None
-            try:
-                for name, value in _as_dict(sample).items():
-                    field, stored = samples.describe(name, value, known.get(name))
-                    if hasattr(value, "getbands") and (field.kind, field.dtype) == ("image", "uint8"):
-                        seen = channels.setdefault(name, set())
-                        seen.add(field.shape[2:])
-                        if len(seen) > 1:
-                            field = _as_pixels(field)
-                            fields = tuple(_as_pixels(f) if f.name == name else f for f in fields)
-                    described[name] = field, stored
-            except MismatchError as error:
-                subject = f"sample {index} of {where}" + ("" if name is None else f", field {name!r}")
-                raise DatasetError(f"{subject}: {error}.") from None
-            found = tuple(field for field, _ in described.values())
-            found = tuple(field if field.name in known else samples.as_boxes(field, found) for field in found)
-            if any(field.encoding for field in (*fields, *found)) and fields:
-                _expect_stored_alike(fields, found, f"sample {index} of {where}")
-            fields = widen_all(fields, found, f"sample {index} of {where}")
-            for name, (_, value) in described.items():
+            for name, value in seen.add(sample, f"sample {index} of {where}").items():
                 if name not in spools:
                     spools[name] = Spool(stack.enter_context(open(new_file(scratch), "wb")), state)
                 spools[name].add(value)
-    if not fields:
+    if not seen.fields:
         raise DatasetError(f"{where} has no samples.")
-    fields = tuple(map(partial(_with_classes, data, known), fields))
+    fields = tuple(map(partial(_with_classes, data, known), seen.fields))
     state.update(ascii(fields).encode())
-    mixed = {name for name, seen in channels.items() if len(seen) > 1}
-    entries = [(field, spools[field.name].column()) for field in fields]
-    source = Source({split: Split.of(_in_mode(e, mode or "RGB") if e[0].name in mixed else e for e in entries)})
-    if not mode and any((4,) in channels[name] for name in mixed):
+    source = Source({split: Split.of(seen.entry(field, spools[field.name].column(), mode) for field in fields)})
+    if not mode and any(len(own) > 1 and (4,) in own for own in seen.channels.values()):
         source.warnings.append("only some images have alpha, which was dropped; --mode RGBA would keep it")
     source.kind, source.why = "python", f"a {type(data).__name__}"
     return source, state.hexdigest()
+
+
+class _Seen:
+    """The fields that cover the samples so far."""
+
+    def __init__(self, known: dict[str, Field]) -> None:
+        self._known = known
+        self.fields: tuple[Field, ...] = ()
+        # For each field of 8-bit PIL images, the channels that it has had.
+        self.channels: dict[str, set[Shape]] = {}
+
+    def add(self, sample: Any, where: str) -> dict[str, Any]:
+        """The sample's values as columns hold them."""
+        described, name = {}, None
+        try:
+            for name, value in _as_dict(sample).items():
+                described[name] = self._describe(name, value)
+        except MismatchError as error:
+            raise DatasetError(f"{where}{'' if name is None else f', field {name!r}'}: {error}.") from None
+        own = {name: field for name, (field, _) in described.items()}
+        own = {name: f if name in self._known else samples.as_boxes(f, own.values()) for name, f in own.items()}
+        before = {field.name: field for field in self.fields}
+        fields = tuple(_formed_as(field, own.get(name, field)) for name, field in before.items())
+        found = tuple(_formed_as(field, before.get(name, field)) for name, field in own.items())
+        if fields:
+            _expect_stored_alike(fields, found, where)
+        self.fields = widen_all(fields, found, where)
+        return {name: value for name, (_, value) in described.items()}
+
+    def _describe(self, name: Any, value: Any) -> tuple[Field, Any]:
+        field, stored = samples.describe(name, value, self._known.get(name))
+        if hasattr(value, "getbands") and (field.kind, field.dtype) == ("image", "uint8"):
+            self.channels.setdefault(name, set()).add(field.shape[2:])
+            if len(self.channels[name]) > 1:
+                field = _as_pixels(field)
+                self.fields = tuple(_as_pixels(f) if f.name == name else f for f in self.fields)
+        return field, stored
+
+    def entry(self, field: Field, column: Column, mode: str | None) -> Entry:
+        if len(self.channels.get(field.name, ())) > 1:
+            return _in_mode((field, column), mode or "RGB")
+        if field.kind == "array" and field.shape[:1] in ((None,), (0,)):
+            return field, Converted(column, partial(each, partial(_filled_out, field)))
+        return field, column
+
+
+def _formed_as(field: Field, other: Field) -> Field:
+    """An empty list has no type or row length of its own, though numpy makes it a flat array of floats."""
+    if field.shape != (0,) or not other.shape or other.encoding:
+        return field
+    both_flat = len(other.shape) == 1 and (np.dtype(field.dtype).kind != "f" or np.dtype(other.dtype).kind in "fc")
+    return field if both_flat else replace(field, dtype=other.dtype, shape=(0, *other.shape[1:]))
+
+
+def _filled_out(field: Field, value: Array) -> Array:
+    return np.zeros([size or 0 for size in field.shape], field.dtype) if value.shape == (0,) else value
 
 
 def _as_pixels(field: Field, mode: str = "RGB") -> Field:

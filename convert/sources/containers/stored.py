@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convert.values.columns import Column
+from convert.values.columns import Column, read_all
 from readers.errors import DatasetError
 from readers.schema import Field
 
@@ -49,10 +49,14 @@ class Stored:
 
     def column(self, axis: int | None) -> Column:
         self.expect_readable()
-        return self.open(axis)
+        return self.open(axis and axis % len(self.shape))
 
     def whole(self) -> Any:
         return self.column(None).read(np.zeros(1, np.int64))[0]
+
+    def items(self) -> list[Any]:
+        """Every value, in one flat list."""
+        return read_all(self.column(0)) if self.field and self.shape else np.ravel(self.whole()).tolist()
 
 
 def records(file: str, path: str, field: Field, column: Column) -> Stored:

@@ -128,6 +128,8 @@ def read_many(blobs: Sequence[Blob | Bad]) -> list[Any]:
     """Each one's bytes. Many reads are in flight together, which is what makes a disk or a bucket fast."""
     if any(isinstance(blob, Blob) and is_url(blob.location) for blob in blobs):
         return remote.concurrently(_read_or_bad, blobs, pool="files")
+    if not hasattr(os, "posix_fadvise"):
+        return list(map(_read_or_bad, blobs))
     return [
         data
         for first in range(0, len(blobs), _OPEN_AT_ONCE)
@@ -136,8 +138,6 @@ def read_many(blobs: Sequence[Blob | Bad]) -> list[Any]:
 
 
 def _read_local(blobs: Sequence[Blob | Bad]) -> list[bytes | Bad]:
-    if not hasattr(os, "posix_fadvise"):
-        return list(map(_read_or_bad, blobs))
     plain = {i: b for i, b in enumerate(blobs) if isinstance(b, Blob) and not b.zipped and b.size <= limits.VALUE_BYTES}
     handles: dict[str, int] = {}
     found: dict[int, bytes] = {}

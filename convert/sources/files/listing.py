@@ -2,17 +2,21 @@
 
 import errno
 import glob
+import math
 import os
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
+
+from braceexpand import braceexpand
 
 from convert.sources.files.remote_listing import glob_url, list_remote, refuse_unfinished
-from convert.sources.files.tree import Tree, join, without_junk
+from convert.sources.files.tree import Tree, without_junk
+from convert.values.names import join
 from readers.errors import DatasetError, storage_error
 from readers.storage.urls import is_url, locate, redact
 
-_BRACES = re.compile(r"\{(?:(\d{1,9})\.\.(\d{1,9})|([^{}]*,[^{}]*))\}")
+_RANGE = re.compile(r"\{(-?\d{1,99})\.\.(-?\d{1,99})")
 _MOST_EXPANDED = 1_000_000
 
 
@@ -33,15 +37,23 @@ def expand(patterns: Sequence[str]) -> list[str]:
 
 
 def _expand_braces(pattern: str) -> list[str]:
-    names = [pattern]
-    while match := _BRACES.search(names[0]):
-        first, last, choices = match.groups()
-        numbers = range(int(first), int(last) + 1) if choices is None else range(0)
-        if not 0 < len(names) * (len(numbers) if choices is None else choices.count(",") + 1) <= _MOST_EXPANDED:
-            raise DatasetError(f"{redact(pattern)}: the braces must stand for 1 to {_MOST_EXPANDED:,} names.")
-        parts = [str(number).zfill(len(first)) for number in numbers] if choices is None else choices.split(",")
-        names = [name.replace(match[0], part, 1) for name in names for part in parts]
-    return names
+    # The library holds a whole range in memory before it gives the first name.
+    if math.prod(abs(int(last) - int(first)) + 1 for first, last in _RANGE.findall(pattern)) <= _MOST_EXPANDED:
+        escaped = re.sub(r"\{(\d{1,9})\.\.(\d{1,9})\}", _padded_as_first, pattern.replace("\\", "\\\\"))
+        try:
+            names = braceexpand(escaped)
+        except ValueError:  # unbalanced: a lone brace is part of a name
+            names = braceexpand(re.sub(r"(\{[^{}]*\})|[{}]", lambda match: match[1] or f"\\{match[0]}", escaped))
+        if len(found := list(islice(names, _MOST_EXPANDED + 1))) <= _MOST_EXPANDED:
+            return found
+    raise DatasetError(f"{redact(pattern)}: the braces must stand for 1 to {_MOST_EXPANDED:,} names.")
+
+
+def _padded_as_first(match: re.Match[str]) -> str:
+    """`{00..100}` begins with 00, as the names that `%02d` gives do. The library would begin with 000."""
+    first, last = match[1], str(int(match[2])).zfill(len(match[1]))
+    ranges = f"{{{first}..{'9' * len(first)}}},{{{10 ** len(first)}..{last}}}"
+    return f"{{{ranges}}}" if len(last) > len(first) else f"{{{first}..{last}}}"
 
 
 def list_tree(patterns: Sequence[str], scratch: str) -> Tree:
@@ -55,17 +67,20 @@ def list_tree(patterns: Sequence[str], scratch: str) -> Tree:
     tops = [redact(location)[len(tree.root) + 1 :].replace(os.sep, "/") for location in locations]
     if len(set(tops)) < len(tops):
         raise DatasetError(f"{name}: some of these URLs differ only in their query. Download them under other names.")
-    if is_url(locations[0]):
-        folders = list_remote(tree, locations, tops)
-    else:
-        folders = [top for top, location in zip(tops, locations, strict=True) if os.path.isdir(location)]
-        for top in sorted(set(tops) - set(folders)):
-            folder, _, file = top.rpartition("/")
-            tree.add_folder(folder).append(file)
-        for top in folders:
-            tree.add_folder(top)
-            _walk(tree, top)
+    folders = (list_remote if is_url(locations[0]) else _list_local)(tree, locations, tops)
     return tree.inside(tops[0]) if folders == tops and len(tops) == 1 else tree
+
+
+def _list_local(tree: Tree, locations: list[str], tops: list[str]) -> list[str]:
+    """Fill `tree`, and return which of `tops` are folders."""
+    folders = [top for top, location in zip(tops, locations, strict=True) if os.path.isdir(location)]
+    for top in sorted(set(tops) - set(folders)):
+        folder, _, file = top.rpartition("/")
+        tree.add_folder(folder).append(file)
+    for top in folders:
+        tree.add_folder(top)
+        _walk(tree, top)
+    return folders
 
 
 def _walk(tree: Tree, top: str) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 import xxhash
 
 from convert.sources.files.blobs import Blob
-from convert.sources.files.tree import Tree, is_junk, join
+from convert.sources.files.tree import Tree, is_junk
+from convert.values.names import join
 from readers import manifest
 from readers.errors import DatasetError, MissingError
 from readers.storage import remote
@@ -106,12 +107,16 @@ def list_remote(tree: Tree, locations: list[str], tops: list[str]) -> list[str]:
                     level += [join(folder, name)] if join(folder, name) not in level[-1:] else []
                 else:
                     note(join(folder, name), info)
+    _fill(tree, facts)
+    return folders
+
+
+def _fill(tree: Tree, facts: dict[str, dict[str, dict[str, Any]]]) -> None:
     for folder in tree.folders:
         infos = facts.get(folder, {})
         tree.folders[folder] = names = sorted(infos)
         versions = ascii([_version(infos[name]) for name in names]).encode()
         tree.status[folder] = np.array([infos[name]["size"] or 0 for name in names]), xxhash.xxh3_64_digest(versions)
-    return folders
 
 
 def _describe(url: str) -> dict[str, Any]:

@@ -45,9 +45,8 @@ def members(file: IO[bytes], size: int) -> Iterator[Member]:
             continue
         if not is_header(header):
             raise ValueError(f"the header at byte {position - _BLOCK:,} is damaged")
-        kind, digits = header[156:157], header[124:136]
-        length = int.from_bytes(digits[1:]) if digits[0] & 0x80 else int(digits.strip(b"\0 ") or b"0", 8)
-        length = 0 if kind in b"123456" else length if kind in b"xgLK" else int(extended.get("size", length))
+        kind = header[156:157]
+        length = _length(header, extended)
         if not 0 <= length <= size - position:
             raise ValueError("it is cut short")
         if kind in b"xLK":
@@ -55,13 +54,24 @@ def members(file: IO[bytes], size: int) -> Iterator[Member]:
         elif kind == b"S" or any(key.startswith("GNU.sparse") for key in extended):
             raise ValueError("it holds sparse files; unpack it first")
         elif kind != b"g":
-            prefix = _text(header[345:500]) if header[257:263] == b"ustar\0" else ""
-            name = extended.get("path") or (f"{prefix}/" if prefix else "") + _text(header[:100])
-            what = {b"1": "link", b"2": "symlink", b"5": "folder"}.get(kind, "folder" if name.endswith("/") else "file")
             if kind in b"\x0001257":
-                yield Member(name, what, position, length, extended.get("linkpath") or _text(header[157:257]))
+                yield _member(header, extended, position, length)
             extended = {}
         position += length + -length % _BLOCK
+
+
+def _length(header: bytes, extended: dict[str, str]) -> int:
+    kind, digits = header[156:157], header[124:136]
+    length = int.from_bytes(digits[1:]) if digits[0] & 0x80 else int(digits.strip(b"\0 ") or b"0", 8)
+    return 0 if kind in b"123456" else length if kind in b"xgLK" else int(extended.get("size", length))
+
+
+def _member(header: bytes, extended: dict[str, str], offset: int, size: int) -> Member:
+    prefix = _text(header[345:500]) if header[257:263] == b"ustar\0" else ""
+    name = extended.get("path") or (f"{prefix}/" if prefix else "") + _text(header[:100])
+    kinds = {b"1": "link", b"2": "symlink", b"5": "folder"}
+    kind = kinds.get(header[156:157], "folder" if name.endswith("/") else "file")
+    return Member(name, kind, offset, size, extended.get("linkpath") or _text(header[157:257]))
 
 
 def _extension(kind: bytes, data: bytes) -> dict[str, str]:

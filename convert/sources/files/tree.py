@@ -10,6 +10,7 @@ import xxhash
 
 from convert.sources.files.blobs import Blob
 from convert.sources.files.scratch import new_file
+from convert.values.names import join
 from readers.errors import storage_error
 from readers.schema import Array
 from readers.storage import remote
@@ -27,10 +28,6 @@ def without_junk(names: list[str]) -> list[str]:
     names.sort()
     del names[bisect_left(names, ".") : bisect_left(names, "/")]
     return names if _JUNK.isdisjoint(names) else [name for name in names if name not in _JUNK]
-
-
-def join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder and name else folder or name
 
 
 @dataclass

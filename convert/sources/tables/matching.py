@@ -1,12 +1,16 @@
-"""Finding the image that a table's cell names: with or without its folder or extension, as any system spells it."""
+"""Finding the sample that a table's cell names: with or without its folder or extension, as any system spells it."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
+from urllib.parse import unquote
 
-from convert.sources.census import IMAGE_SUFFIXES
+from convert.values.names import leaf, parent, stem
+from readers.schema import Array
 
-_WHOLE_FLOAT = re.compile(r"([1-9]\d*|0)\.0+")
+# An id that has been through a column of floats, a caption's number after its file, or a URL's query.
+_DRESSED = re.compile(r"([1-9]\d*|0)\.0+|(.+\.\w+)(?:#\d+|\?.*)")
 
 
 def _normal(path: str) -> str:
@@ -15,42 +19,57 @@ def _normal(path: str) -> str:
 
 class Matcher:
     def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = [_normal(path) for path in paths]
-        self._folders = {
-            part for folder in {path.rpartition("/")[0] for path in self._paths} for part in folder.split("/")
-        }
+        self.paths = [_normal(path) for path in paths]
+        self._folders = {part for folder in set(map(parent, self.paths)) for part in folder.split("/")}
         self._by_name: dict[str, list[int]] = {}
         # The same files by their own folder and name, so that a name that is in every class folder is found at once.
         self._by_parent: dict[tuple[str, str], list[int]] = {}
-        for index, path in enumerate(self._paths):
-            name = path.rpartition("/")[2].casefold()
-            for spelling in {name, name.rpartition(".")[0] or name}:
+        for index, path in enumerate(self.paths):
+            name = leaf(path).casefold()
+            for spelling in {name, stem(name)}:
                 self._by_name.setdefault(spelling, []).append(index)
         for spelling, indices in self._by_name.items():
             for index in indices if len(indices) > 1 else ():
-                parent = self._paths[index].rpartition("/")[0].rpartition("/")[2]
-                self._by_parent.setdefault((parent, spelling), []).append(index)
+                self._by_parent.setdefault((leaf(parent(self.paths[index])), spelling), []).append(index)
 
-    def knows(self, cell: str) -> bool:
-        """Whether some image has this name, wherever it is."""
-        return self._parts(cell)[-1].casefold() in self._by_name
+    @cached_property
+    def _without_zeros(self) -> dict[str, str]:
+        """A spreadsheet turns 007 into 7. That stands for the file only if no other name has the same value."""
+        found: dict[str, list[str]] = {}
+        for name in filter(str.isdecimal, self._by_name):
+            found.setdefault(name.lstrip("0") or "0", []).append(name)
+        return {number: names[0] for number, names in found.items() if len(names) == 1}
 
-    def has_folder(self, name: str) -> bool:
-        return _normal(name) in self._folders
+    def spelling(self, cell: str) -> str | None:
+        """The name in `cell` as some sample has it, wherever that sample is."""
+        name = leaf(_normal(cell).replace("\\", "/").rstrip("/")).casefold()
+        if name in self._by_name:
+            return name
+        if dressed := _DRESSED.fullmatch(name):
+            name = dressed[1] or dressed[2]
+        name = unquote(name) if "%" in name else self._without_zeros.get(name, name)
+        return name if name in self._by_name else None
 
-    def _parts(self, cell: str) -> list[str]:
-        parts = [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [""]
-        if parts[-1].casefold() not in self._by_name and (number := _WHOLE_FLOAT.fullmatch(parts[-1])):
-            parts[-1] = number[1]  # an id that has been through a column of floats
-        return parts
+    def is_mentioned_in(self, text: str) -> bool:
+        """A quick way to rule out a large file."""
+        marks = str.maketrans(dict.fromkeys(",;|/\\\"'#?:[]{}<>=", " "))
+        names = {part for name in self._by_name for part in name.translate(marks).split()[-1:]}
+        return not names.union(self._without_zeros).isdisjoint(_normal(text).casefold().translate(marks).split())
 
-    def find(self, cell: str, scope: set[int] | None, home: str) -> list[int]:
-        """The images in `scope` that fit `cell` best. `home` is the table's own folder."""
-        *folders, name = self._parts(cell)
-        found = self._by_name.get(name.casefold(), [])
-        if folders and len(found) > 1:
-            found = self._by_parent.get((folders[-1], name.casefold()), found)
-        scores = {index: self._score(index, folders, name, home) for index in found if scope is None or index in scope}
+    def find(self, cell: str, scope: Array | None, home: str) -> list[int]:
+        """The samples that fit `cell` best, among those that are true in `scope`. `home` is the table's own folder."""
+        if (name := self.spelling(cell)) is None:
+            return []
+        *folders, written = [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [
+            ""
+        ]
+        found = self._by_name[name]
+        if len(found) > 1:
+            found = self._by_parent.get((folders[-1] if folders else leaf(home), name), found)
+        found = found if scope is None else [index for index in found if scope[index]]
+        if len(found) < 2 and not folders:
+            return found
+        scores = {index: self._score(index, folders, written, home) for index in found}
         best = max(scores.values(), default=None)
         # `dog/1.jpg` is not `cat/1.jpg`; but a folder that is not here at all is only where the files once were.
         if best is None or (folders and not best[0] and folders[-1] in self._folders):
@@ -58,12 +77,8 @@ class Matcher:
         return [index for index, score in scores.items() if score == best]
 
     def _score(self, index: int, folders: list[str], name: str, home: str) -> tuple[int, bool, bool, bool]:
-        *own_folders, own = self._paths[index].split("/")
+        *own_folders, own = self.paths[index].split("/")
         pairs = zip(reversed(folders), reversed(own_folders), strict=False)
         shared = next((depth for depth, (a, b) in enumerate(pairs) if a != b), min(len(folders), len(own_folders)))
         beside = own_folders == [part for part in home.split("/") if part] + folders
         return shared, beside, own == name, own.rpartition(".")[0] == name
-
-
-def looks_like_image(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES)

@@ -13,12 +13,14 @@ class Table:
     """`lines` say where each row stands in the file. `faults` say why some rows, by number, cannot be trusted.
 
     A missing cell is empty. `classes` are the class names in their order, where the file lists them.
+    `encoding` is set where the file was plain text.
     """
 
     columns: dict[str, list[str]]
     lines: Sequence[int]
     faults: dict[int, str] = field(default_factory=dict)
     classes: tuple[str, ...] | None = None
+    encoding: str | None = None
 
     def __len__(self) -> int:
         return len(self.lines)

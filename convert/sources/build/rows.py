@@ -1,0 +1,212 @@
+"""The rows of all the tables that a rule matches, and their columns as fields."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from convert.sources.build.items import Matched, Share, mapped, texts
+from convert.sources.containers.entries import entries
+from convert.sources.files.blobs import Files
+from convert.sources.inventory import CONTAINERS
+from convert.sources.recipe import ColumnName
+from convert.sources.recipe_text import nearest
+from convert.sources.tables import annotations, cells
+from convert.sources.tables.matching import Matcher
+from convert.sources.tables.table import Table, TableError
+from convert.values.columns import Bad, Coded, Entry, InMemory, image_files
+from convert.values.names import as_key, leaf, parent
+from readers.errors import DatasetError
+from readers.schema import Field, Indices, Role
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Row `n` is in the table `file_ids[n]`. Those of table `t` begin at `starts[t]`."""
+
+    matched: Matched
+    paths: list[str]
+    tables: list[Table]
+    file_ids: Indices
+    starts: Indices
+
+    @classmethod
+    def of(cls, matched: Matched, unread: Container[int] = ()) -> "Rows":
+        inventory, paths, tables = matched.ledger.inventory, matched.found.paths(), []
+        for file, path in enumerate(paths):
+            try:
+                tables.append(Table({}, []) if file in unread else inventory.table(path, matched.rule))
+            except TableError as error:
+                raise DatasetError(
+                    f"{inventory.blob(path).name}: {error}. Mend it, or the table of {matched.place}."
+                ) from None
+        counts = [len(table) for table in tables]
+        return cls(matched, paths, tables, np.repeat(np.arange(len(paths)), counts), np.cumsum([0, *counts]))
+
+    def __len__(self) -> int:
+        return len(self.file_ids)
+
+    def title(self, file: int = 0) -> str:
+        path = self.paths[file]
+        return repr(as_key(leaf(path) if path in self.matched.ledger.inventory.outside else path))
+
+    def where(self, row: int) -> str:
+        file = int(self.file_ids[row])
+        return f"line {self.tables[file].lines[row - self.starts[file]]} of {self.title(file)}"
+
+    @cached_property
+    def format(self) -> annotations.Format | None:
+        return annotations.FORMATS.get(self.matched.rule.format or "")
+
+    @cached_property
+    def _names(self) -> list[str]:
+        usual = ["label", "box1", "box2", "box3", "box4"] if self.format and self.format.boxes else []
+        return list(dict.fromkeys([*usual, *(name for table in self.tables for name in table.columns)]))
+
+    @cached_property
+    def key(self) -> str | None:
+        key = self.matched.rule.key or ("file" if self.format and not self.format.per_picture else None)
+        return None if key is None else self._resolved(key, "key")[0]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return self._cells(self.key or "")
+
+    @cached_property
+    def sources(self) -> dict[str, list[str]]:
+        """Each field's columns. Without `columns`, an annotation file gives its boxes, and a table all that it has."""
+        stated = self.matched.rule.columns
+        if stated is None and self.format and self.format.boxes:
+            stated = {"boxes": "box1..box4", "box_labels": "label"}
+        if stated is None:
+            return {name: [name] for name in self._names if name != self.key}
+        groups = {name: group if isinstance(group, tuple) else (group,) for name, group in stated.items()}
+        return {
+            name: [own for item in group for own in self._resolved(item, "columns")] for name, group in groups.items()
+        }
+
+    def _resolved(self, column: ColumnName, key: str) -> list[str]:
+        """A column by name or number, or a run of them as `first..last`."""
+        names = self._names
+        if isinstance(column, int) and 0 < column <= len(names):
+            return [names[column - 1]]
+        if column in names:
+            return [str(column)]
+        first, _, last = str(column).partition("..")
+        if first in names and last in names[names.index(first) :]:
+            return names[names.index(first) : names.index(last) + 1]
+        raise DatasetError(
+            f"{self.matched.place}: `{key}` names the column {column!r}, which {self.title()} lacks. "
+            f"The nearest are {nearest(column, names)}."
+        )
+
+    def _cells(self, column: str) -> list[str]:
+        return list(chain.from_iterable(table.columns.get(column) or [""] * len(table) for table in self.tables))
+
+    @cached_property
+    def cells(self) -> dict[str, list[str]]:
+        return {column: self._cells(column) for columns in self.sources.values() for column in columns}
+
+    @cached_property
+    def faults(self) -> dict[int, Bad]:
+        found = (
+            (int(self.starts[file]) + row, why)
+            for file, table in enumerate(self.tables)
+            for row, why in table.faults.items()
+        )
+        return {row: Bad(f"{self.where(row)} {why}") for row, why in found}
+
+    def _column(self, name: str) -> Coded:
+        return mapped(self.matched.recipe, name, Coded.of(self.cells[self.sources[name][0]]))
+
+    def _numbers(self, name: str) -> tuple[np.ndarray, str]:
+        return cells.stacked([self.cells[column] for column in self.sources[name]])
+
+    def share(self, name: str, at: Indices, absent: Bad, disputed: dict[int, Bad] | None = None) -> Share:
+        """A field with one row for each sample."""
+        faults, columns = self.faults | (disputed or {}), self.sources[name]
+        if name in self.matched.rule.files:
+            return Share(name, self._files(name), at, absent)
+        if len(columns) == 1:
+            column = self._column(name)
+            codes = column.codes.copy()
+            codes[list(faults)] = len(column.values) + np.arange(len(faults))
+            return Share(name, texts(name, Coded(column.values + list(faults.values()), codes)), at, absent)
+        numbers, dtype = self._numbers(name)
+        blank = np.isnan(numbers)
+        faults = (
+            dict.fromkeys(np.flatnonzero(blank.any(axis=1)).tolist(), Bad(f"its {name!r} in the table is empty"))
+            | faults
+        )
+        array = np.nan_to_num(numbers).astype(dtype)
+        values = [faults.get(row, value) for row, value in enumerate(array)] if faults else array
+        headed = name == "label" and not columns[0].startswith("column_")
+        field = Field(name, "array", dtype, (len(columns),), classes=tuple(columns) if headed else None)
+        # A test split may leave its labels blank.
+        return Share(
+            name, [(field, InMemory(values))], np.where(np.append(blank.all(axis=1), True)[at], -1, at), absent
+        )
+
+    def lists(self, name: str, groups: list[list[int]], at: Indices, absent: Bad) -> Share:
+        """A field with a list of rows for each sample, `groups[at[n]]`."""
+        faults = [
+            next((self.faults[row] for row in rows if row in self.faults), None) if self.faults else None
+            for rows in groups
+        ]
+        if len(self.sources[name]) == 1:
+            own = self._column(name).cells()
+            values = [fault or tuple(own[row] for row in rows) for fault, rows in zip(faults, groups, strict=True)]
+            return Share(name, texts(name, Coded.of(values)), at, absent, fill=texts(name, Coded.of([()]))[0])
+        numbers, dtype = self._numbers(name)
+        role = self._role(name)
+        field = Field(name, "array", "float64" if role else dtype, (None, numbers.shape[1]), role=role)
+        blank = Bad(f"a row of its {name!r} in the table lacks a number")
+        arrays = [
+            fault or (blank if np.isnan(numbers[rows]).any() else numbers[rows].astype(field.dtype))
+            for fault, rows in zip(faults, groups, strict=True)
+        ]
+        return Share(
+            name, [(field, InMemory(arrays))], at, absent, fill=(field, InMemory([numbers[:0].astype(field.dtype)]))
+        )
+
+    def _role(self, name: str) -> Role | None:
+        spec = self.matched.recipe.fields.get(name)
+        stated = spec if spec and spec.boxes else self.format
+        if not (stated and stated.boxes and len(self.sources[name]) == 4):
+            return None
+        return Role(
+            "boxes",
+            stated.boxes,
+            stated.unit,
+            None,
+            tuple(other for other in self.sources if other not in (name, "split")),
+        )
+
+    def _files(self, name: str) -> list[Entry]:
+        """The pictures, or else the arrays, that a column names."""
+        ledger, inventory = self.matched.ledger, self.matched.ledger.inventory
+        for sort in ("picture", "file"):
+            paths = [path for path in ledger.view(sort) if sort == "picture" or inventory.types[path] in CONTAINERS]
+            matcher = Matcher(list(map(as_key, paths)))
+            named = zip(self._column(name).cells(), self.file_ids.tolist(), strict=True)
+            found = [matcher.find(cell, None, parent(self.paths[file])) for cell, file in named]
+            if any(found):
+                break
+        chosen = [
+            paths[own[0]] if len(own) == 1 else Bad(f"{self.where(row)} names no one file as its {name!r}")
+            for row, own in enumerate(found)
+        ]
+        ledger.mark(sort, [path for path in chosen if isinstance(path, str)])
+        if sort == "picture" or not any(found):
+            return [
+                (image_files(name), Files([path if isinstance(path, Bad) else inventory.blob(path) for path in chosen]))
+            ]
+        parts = {
+            path: entries(name, inventory.container(path).arrays[:1], None)[0]
+            for path in chosen
+            if isinstance(path, str)
+        }
+        like = next(iter(parts.values()))[0]
+        return [parts[path] if isinstance(path, str) else (like, InMemory([path])) for path in chosen]

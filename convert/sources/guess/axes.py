@@ -1,0 +1,178 @@
+"""Whether a bundle is a stack of samples or one sample, and which of its arrays are per-sample."""
+
+import re
+from collections import defaultdict
+
+from convert.sources.guess.bundles import Bundle, Item
+from convert.sources.guess.trail import NoReadingError, Trail, Weight
+from convert.values import words
+from convert.values.names import leaf
+from readers.errors import DatasetError
+from readers.text import listed
+
+AS_CLASSES = "--sample-axis 0 --label-regex '(.+):'"
+
+
+def _has_mask(bundle: Bundle, rank: int) -> bool:
+    """Whether it has a picture, and beside it a mask of the same size with `rank` dimensions."""
+    masks = [
+        i.shape
+        for name, i in bundle.arrays.items()
+        if words.is_mask(name) and len(i.shape) == rank and min(i.shape) > 1
+    ]
+    others = [item.shape for name, item in bundle.arrays.items() if not words.is_mask(name)]
+    return any(mask in (shape, shape[:-1], shape[1:]) for mask in masks for shape in others)
+
+
+def _main(bundle: Bundle) -> tuple[str, Item]:
+    def merit(name: str) -> tuple[bool, bool, bool, int]:
+        item = bundle.arrays[name]
+        return bool(item.shape), not words.is_statistic(name), not words.is_mask(name), item.array.size
+
+    name = max(bundle.arrays, key=merit)
+    return name, bundle.arrays[name]
+
+
+def _labels_last_axis(bundle: Bundle, main: Item) -> bool:
+    """Whether it has one label for each place along the last axis, and so not for each row."""
+    if len(main.shape) < 2 or main.shape[-1] in (1, main.shape[0]):
+        return False
+    length = main.shape[-1]
+    labels = [item.shape for name, item in bundle.arrays.items() if words.is_label(name) and item is not main]
+    fitting = {(length,), (length, 1), (1, length)}.intersection(labels)
+    return bool(fitting) and not any(shape[:1] == main.shape[:1] != (1,) for shape in labels)
+
+
+def choose(bundles: list[Bundle], several: bool, last: bool, trail: Trail) -> int | None:
+    """The sample axis, or None if each bundle is one sample.
+
+    `several` means that some split has several bundles, and `last` that the format stacks pictures along the last axis.
+    """
+    bundle = bundles[0]
+    name, main = _main(bundle)
+    rank, flat_mask = len(main.shape), _has_mask(bundle, 2)
+    beside = [item.shape for own, item in bundle.arrays.items() if item is not main and not words.is_statistic(own)]
+    # A label for each row shows that the rows are samples.
+    if rank and not flat_mask and {(main.shape[0],), (main.shape[0], 1)}.intersection(beside):
+        return 0
+    by_format = last and rank > 2 and not several and main.shape[-1] > 4 and min(main.shape[:2]) > 4
+    if not flat_mask and (by_format or ((not several or rank == 4) and _labels_last_axis(bundle, main))):
+        trail.because("the samples lie along the last axis, as MATLAB stores them")
+        return -1
+    plural = _is_plural(bundle, several)
+    if flat_mask and not plural and (several or words.is_image(name)):
+        return None
+    return _of_several(bundles, plural, trail) if several and rank else 0 if rank else None
+
+
+def _is_picture(name: str, item: Item) -> bool:
+    return (len(item.shape) == 3 and item.shape[2] in (1, 3, 4)) or (len(item.shape) == 2 and words.is_image(name))
+
+
+def _is_plural(bundle: Bundle, several: bool) -> bool:
+    """A plural tells of a stack, unless it names the folder that holds the array, as in `images/001`."""
+    name, main = _main(bundle)
+    # A stack of pictures would have one more dimension, whatever they are called.
+    masked = several and not words.has(bundle.key, words.PARTS) and _has_mask(bundle, 2)
+    if words.is_image(name) and _is_picture(name, main) and (len(main.shape) == 3 or masked):
+        return False
+    in_folder = several and name in main.name.split("/")[:-1]
+    return not in_folder and any(word.endswith("s") and word not in words.SINGULARS for word in words.of(name))
+
+
+def _of_several(bundles: list[Bundle], plural: bool, trail: Trail) -> int | None:
+    bundle = bundles[0]
+    name, main = _main(bundle)
+    one_label = any(
+        words.is_label(own) and set(item.shape) <= {1} for own, item in bundle.arrays.items() if item is not main
+    )
+    if (_is_picture(name, main) and not plural) or one_label or any(map(words.is_label, bundle.attributes)):
+        return None
+    shapes = {_main(other)[1].shape for other in bundles}
+    same_rest = len({shape[1:] for shape in shapes}) == 1
+    if words.has(bundle.key, words.PARTS) or (same_rest and (plural or _are_stacks(bundles, len(shapes) > 1))):
+        return 0
+    text = f"{main.array.file}: {main.array.describe()} could be one sample or a stack of {main.shape[0]}"
+    square = len(shapes) == 1 and len(main.shape) == 2 and main.shape[0] == main.shape[1]
+    clear = square or _has_mask(bundle, 3) or not same_rest or len({other.folder for other in bundles}) > 1
+    answers = [
+        "one sample each (--sample-axis none)",
+        "stacks of samples (--sample-axis 0)",
+        "stacks along the last axis (--sample-axis -1)",
+    ]
+    answer = trail.choose(Weight.OFFER if clear else Weight.ASK, text, *answers[: 2 + _labels_last_axis(bundle, main)])
+    if len(main.shape) > 2 and not answer:
+        trail.because("each volume is one sample; --sample-axis 0 would cut them into slices")
+    return [None, 0, -1][answer]
+
+
+def _are_stacks(bundles: list[Bundle], uneven: bool) -> bool:
+    bundle, main = bundles[0], _main(bundles[0])[1]
+    # Bytes under names such as `cat` and `dog`, which differ only in how many rows they have.
+    by_class = (
+        uneven and main.array.dtype == "uint8" and all(words.could_be_class(leaf(other.key)) for other in bundles)
+    )
+    if len(bundle.arrays) == 1:
+        return by_class or len(main.shape) == 4
+    return len(main.shape) == 1 or (len(main.shape) == 4 and not _has_mask(bundle, 3))
+
+
+def _axis_in(item: Item, axis: int, main: Item) -> int | None:
+    """`axis` counts in the main array. A label beside it may have fewer dimensions, or lie as one row."""
+    place, length = axis % len(main.shape), main.shape[axis]
+    if axis == -1 and item.shape[-1:] == (length,):
+        return axis
+    if item.shape[place : place + 1] == (length,):
+        return place
+    fitting = [at for at, size in enumerate(item.shape) if size == length]
+    is_vector = sum(size != 1 for size in item.shape) == 1
+    return fitting[-1] if fitting and (is_vector or (place and len(fitting) == 1)) else None
+
+
+def per_sample(bundle: Bundle, axis: int | None, picked: bool) -> dict[str, int | None]:
+    """The bundle's fields, each with its own sample axis."""
+    if axis is None:
+        return dict.fromkeys(bundle.arrays)
+    main = _main(bundle)[1]
+    if not -len(main.shape) <= axis < len(main.shape):
+        raise DatasetError(f"{main.array.file}: --sample-axis {axis} is beyond {main.array.describe()}.")
+    axes = {name: _axis_in(item, axis, main) for name, item in bundle.arrays.items()}
+    fields: dict[str, int | None] = {name: at for name, at in axes.items() if at is not None}
+    length, size = main.shape[axis], sum(bundle.arrays[name].array.size for name in fields)
+    for name, item in bundle.arrays.items():
+        if name not in fields and (picked or _is_meant(name, item, length, size)):
+            item.array.expect_readable()
+            raise NoReadingError(_uneven(bundle, main))
+    return fields
+
+
+def _is_meant(name: str, item: Item, length: int, size: int) -> bool:
+    """Whether an array of another length is too large, or too near the others, to describe them."""
+    if words.is_statistic(name) or not item.shape:
+        return not words.is_statistic(name) and bool(item.array.problem)
+    near = length > 10 and abs(item.shape[0] - length) <= length / 10
+    return bool(item.array.problem) or words.is_mask(name) or words.is_data(name) or near or 10 * item.array.size > size
+
+
+def are_alike(bundle: Bundle) -> bool:
+    """Whether its arrays could each be the samples of one class."""
+    forms = {(item.shape[1:], item.array.dtype) for item in bundle.arrays.values()}
+    named = all(words.could_be_class(name) and "/" not in name for name in bundle.arrays)
+    return len(bundle.arrays) > 1 and named and len(forms) == 1 and bool(forms.pop()[0])
+
+
+def _uneven(bundle: Bundle, main: Item) -> str:
+    by_length = defaultdict(list)
+    for name, item in bundle.arrays.items():
+        by_length[item.shape[:1]].append(name)
+    plain = [name for name in by_length[main.shape[:1]] if re.fullmatch(r"[\w/-]+", name)]
+    flags = (
+        " ".join(f"--field {re.sub(r'[^A-Za-z0-9_]+', '_', name)}={name}" for name in plain[:3]) or "--field NAME=ARRAY"
+    )
+    described = listed([item.array.describe() for item in bundle.arrays.values()], 12).replace("'", "")
+    advice = [f"{main.array.file}: its arrays differ in length: {described}."]
+    if len({item.shape[-1:] for item in bundle.arrays.values()}) == 1 or _labels_last_axis(bundle, main):
+        advice.append("If the samples lie along the last axis, pass --sample-axis -1.")
+    if are_alike(bundle):
+        advice.append(f"If each holds one class, pass {AS_CLASSES}.")
+    return " ".join([*advice, f"Pick those that belong together, as in {flags}."])

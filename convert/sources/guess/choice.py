@@ -1,0 +1,243 @@
+"""Which of a source's files are its samples, and the whole guess for them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from convert.options import SOURCE_KINDS
+from convert.sources.build import Gathered, gather
+from convert.sources.build.items import Share
+from convert.sources.guess import arrays, batches, classes, dialects, files, joins, records
+from convert.sources.guess.claims import generalise, literal, loosely, merged
+from convert.sources.guess.trail import NoReadingError, Trail, Weight
+from convert.sources.inventory import CONTAINERS, Folders, Inventory
+from convert.sources.ledger import TABLE_SUFFIXES, describe
+from convert.sources.pins import Pins
+from convert.sources.recipe import FieldSpec, Recipe, Rule
+from convert.sources.tables.matching import Matcher
+from convert.sources.tables.table import TableError
+from convert.values import words
+from convert.values.names import as_key, join, leaf, parent, stem, suffix
+from readers.errors import DatasetError
+from readers.text import listed
+
+# The types of file that are read together, by what messages call them. The later ones often only accompany others.
+_GROUPS = {
+    "images": ("picture",),
+    "arrays": ("hdf5", "npz", "npy"),
+    "cifar": ("pickled", "binary"),
+    "lmdb": ("lmdb",),
+    "parquet": ("parquet",),
+    "tfrecord": ("tfrecord",),
+    "volumes": ("nifti", "dicom"),
+    "MATLAB or idx arrays": ("matlab", "idx"),
+    "tables of pixels": ("pixel_csv",),
+    "webdataset": ("shard",),
+}
+_LESSER = list(_GROUPS)[5:]
+
+
+def guess(inventory: Inventory, pins: Pins, split: str | None, trail: Trail) -> Recipe:
+    """`split` is set where the user named this source as one."""
+    if inventory.files["dataset"] and pins.kind in (None, "dataset"):
+        pins.expect_applicable("dataset", inventory.tree.name)
+        return _dataset(inventory, pins)
+    group = _group(inventory, pins, trail)
+    pins.expect_applicable(CONTAINERS.get(_GROUPS[group][0], "images"), inventory.tree.name)
+    if group == "cifar":
+        return merged(batches.read_batches(inventory, trail), _documents(inventory, pins))
+    if group in ("lmdb", "parquet", "tfrecord", "webdataset", "tables of pixels"):
+        return merged(
+            records.read_records(inventory, _GROUPS[group][0], split, pins, trail), _documents(inventory, pins)
+        )
+    if group == "images" or (group == "volumes" and pins.axis in (None, "none")):
+        sort, own = ("picture", inventory.files["picture"]) if group == "images" else ("array", _volumes(inventory))
+        recipe = files.read_files(inventory, own, sort, pins, trail)
+    else:
+        paths = inventory.paths(*(_GROUPS[group] + (("matlab", "idx") if group == "arrays" else ())))
+        recipe = arrays.read_arrays(inventory, paths, _are_named_by_table(inventory, paths, pins), pins, trail)
+    return merged(_with_tables(inventory, recipe, group, pins, trail), _documents(inventory, pins))
+
+
+def first_draft(inventory: Inventory) -> Recipe:
+    """Something to edit where nothing fits: the commonest form of file, each as a sample."""
+    firsts = [(len(names), join(folder, names[0])) for own in inventory.files.values() for folder, names in own.items()]
+    path = max(firsts)[1]
+    arrays = inventory.container(path).arrays if inventory.types.get(path) in ("hdf5", "npz", "matlab") else []
+    pattern = "*/" * path.count("/") + "*" + literal(suffix(path))
+    if arrays:
+        return Recipe(
+            samples=(Rule(match=f"{pattern}:/{literal(max(arrays, key=lambda a: a.size).path)}", field="data", axis=0),)
+        )
+    return Recipe(samples=(Rule(match=pattern, field="data" if path in inventory.types else "image"),))
+
+
+def _dataset(inventory: Inventory, pins: Pins) -> Recipe:
+    found, tree = inventory.paths("dataset"), inventory.tree
+    if len(found) > 1:
+        raise DatasetError(f"{tree.name}: holds several converted datasets ({listed(found)}). Name one.")
+    folder = parent(found[0])
+    if (
+        outside := next((path for path in tree.paths() if folder and not path.startswith(f"{folder}/")), None)
+    ) and not pins.kind:
+        raise DatasetError(
+            f"{tree.name}: holds the converted dataset {folder!r} beside other files, such as {outside!r}. "
+            "Move it out, name it by itself, or say what to convert with --from."
+        )
+    return Recipe(dataset=folder)
+
+
+def _volumes(inventory: Inventory) -> Folders:
+    found: Folders = {}
+    for path in sorted([*inventory.paths("nifti"), *inventory.series]):
+        found.setdefault(parent(path), []).append(leaf(path))
+    if not found:
+        raise DatasetError(f"{inventory.tree.name}: none of its DICOM files holds pixels.")
+    return found
+
+
+def _group(inventory: Inventory, pins: Pins, trail: Trail) -> str:
+    if inventory.files["shard"] and (
+        pins.kind == "webdataset" or (not pins.kind and records.holds_shards(inventory, trail))
+    ):
+        return "webdataset"
+    present = [
+        name for name, types in _GROUPS.items() if name != "webdataset" and any(inventory.files[t] for t in types)
+    ]
+    present = [name for name in present if name != "cifar" or pins.kind or batches.paths_of(inventory)]
+    present = [name for name in present if pins.kind in (None, CONTAINERS.get(_GROUPS[name][0], "images"))]
+    if not present:
+        error = DatasetError if inventory.impostors or pins.kind or not inventory.types else NoReadingError
+        raise error(f"{inventory.tree.name}: {_why_unknown(inventory, pins)}")
+    if "arrays" in present:  # those are read with them
+        present = [name for name in present if name != "MATLAB or idx arrays"]
+    if len(present) == 1:
+        return present[0]
+    ranked, weight = _ranked(inventory, present)
+    text = f"it holds both {' and '.join(present)}; --from says which to convert"
+    return ranked[trail.choose(weight, text, *(f"the {name} are the samples" for name in ranked))]
+
+
+def _ranked(inventory: Inventory, present: list[str]) -> tuple[list[str], Weight]:
+    """Where kinds are mixed, one is taken only if the others are plainly incidental: previews, or a saved model."""
+    amounts = {name: inventory.amount(*_GROUPS[name]) for name in present}
+    ranked = sorted(
+        present, key=lambda name: (-sum(_outweighs(amounts[name], own) for own in amounts.values()), name in _LESSER)
+    )
+    if "images" in present and "arrays" in present:
+        if _has_labels(inventory) and all(words.has(folder, words.PREVIEWS) for folder in inventory.files["picture"]):
+            return sorted(ranked, key=lambda name: name != "arrays"), Weight.OFFER
+        stems = {stem(name) for names in inventory.files["picture"].values() for name in names}
+        if all(stem(path) in stems for path in inventory.paths("hdf5", "npz", "npy")):
+            return sorted(ranked, key=lambda name: name != "images"), Weight.OFFER
+        if ranked[0] == "images" and len(inventory.files["picture"]) == 1 and _has_labels(inventory):
+            return ["arrays", *(name for name in ranked if name != "arrays")], Weight.WARN
+    clear = all(_outweighs(amounts[ranked[0]], amounts[name]) or name in _LESSER for name in ranked[1:])
+    return ranked, Weight.OFFER if clear else Weight.ASK
+
+
+def _has_labels(inventory: Inventory) -> bool:
+    """Whether a file holds both pictures and their labels."""
+    with suppress(DatasetError):
+        for container in inventory.containers(inventory.paths("hdf5", "npz")[:4]):
+            lengths = {array.shape[0] for array in container.arrays if len(array.shape) > 2}
+            if any(words.is_label(array.path) and set(array.shape[:1]) & lengths for array in container.arrays):
+                return True
+    return False
+
+
+def _outweighs(ours: tuple[int, int], theirs: tuple[int, int]) -> bool:
+    (count, size), (other_count, other_size) = ours, theirs
+    by_size = size >= 10 * other_size and other_count <= max(count, 3)
+    return by_size or (count >= 10 * other_count and size >= other_size) or count >= 100 * other_count
+
+
+def _why_unknown(inventory: Inventory, pins: Pins) -> str:
+    paths = list(inventory.tree.paths())
+    contents = f"It holds {describe(paths)}." if paths else "It is empty."
+    if pins.kind:
+        return f"has no files that --from {pins.kind} can read. {contents}"
+    for path, cause in inventory.impostors.items():
+        return f"{cause}." if len(paths) == 1 else f"no data was found. For {path!r}, {cause}."
+    return f"no data was found. {contents} The kinds of source are {', '.join(SOURCE_KINDS)}."
+
+
+def _table_paths(inventory: Inventory, pins: Pins) -> list[str]:
+    paths = inventory.paths("other", "sheet", "matlab") if pins.tables is None else pins.tables
+    return [
+        p
+        for p in paths
+        if pins.tables or (suffix(p) in (*TABLE_SUFFIXES, ".mat") and not words.has(stem(p), words.DOCUMENTS))
+    ]
+
+
+def _are_named_by_table(inventory: Inventory, paths: list[str], pins: Pins) -> bool:
+    matcher = Matcher(list(map(as_key, paths)))
+    for path in (p for p in _table_paths(inventory, pins)[:32] if p not in paths and (pins.tables or _may_label(p))):
+        with suppress(TableError):
+            if any(
+                len(inventory.table(path, rule).columns) > 1
+                for rule in dialects.keyed(inventory, path, matcher, Trail())
+            ):
+                return len(paths) > 1
+    return False
+
+
+def _may_label(path: str) -> bool:
+    return words.is_table(path) or words.is_label(stem(path))
+
+
+def _with_tables(inventory: Inventory, recipe: Recipe, group: str, pins: Pins, trail: Trail) -> Recipe:
+    is_files = group in ("images", "volumes")
+    has_tables = bool(_table_paths(inventory, pins)) or pins.label_column not in (None, "none")
+    named = any("{label" in rule.pattern or rule.label for rule in recipe.samples) or bool(pins.label_regex)
+    if not has_tables and (named or not is_files):
+        return recipe
+    gathered = gather(inventory, recipe)
+    if has_tables and not (pins.label_regex and not is_files):
+        labelled = not is_files and any(words.is_mask(share.name) and not share.fallback for share in _shares(gathered))
+        tables = joins.join_tables(inventory, gathered, labelled, pins, trail)
+        # A table's fields come before masks and captions.
+        recipe = (
+            merged(Recipe(join=tables.join), recipe, Recipe(ignore=tables.ignore, map=tables.map, fields=tables.fields))
+            if is_files
+            else merged(recipe, tables)
+        )
+    gives = any(rule.field or rule.columns is None or rule.named.keys() - {"split"} for rule in recipe.join)
+    return (
+        recipe
+        if named or gives or not is_files or pins.tables == ()
+        else merged(recipe, _label_in_names(gathered, trail))
+    )
+
+
+def _shares(gathered: Gathered) -> Iterator[Share]:
+    yield from gathered.samples.shares
+    yield from (share for joined in gathered.joins for share in joined.shares)
+
+
+def _label_in_names(gathered: Gathered, trail: Trail) -> Recipe:
+    """For samples that nothing else labels. The names in train decide."""
+    names, splits = gathered.samples.names, gathered.values.get("split")
+    if splits and (rows := splits.where(lambda split: str(split).startswith("train"))).any():
+        names = names.take(rows.nonzero()[0])
+    pattern = classes.in_names(names, trail)
+    return Recipe(fields={"label": FieldSpec(source="key", regex=pattern)} if pattern else {})
+
+
+def _documents(inventory: Inventory, pins: Pins) -> Recipe:
+    """Files that look like tables, but are known to hold nothing for the samples, or are declined by a flag."""
+    paths = [path for path in inventory.paths("other", "sheet") if suffix(path) in TABLE_SUFFIXES]
+    declined = pins.tables is not None or bool(pins.label_regex)
+    own = [
+        p
+        for p in paths
+        if words.has(stem(p), words.DOCUMENTS - {"readme", "license", "licence"})
+        or (declined and p not in (pins.tables or ()) and suffix(p) not in (".txt", ".xml", ".json"))
+    ]
+    others = [("file", path) for path in inventory.types if path not in own] if own else []
+    pictures = (
+        [("picture", f"{folder}/{names[0]}".lstrip("/")) for folder, names in inventory.files["picture"].items()]
+        if own
+        else []
+    )
+    return generalise([loosely(path, "ignore", "file") for path in own], others + pictures)

@@ -1,0 +1,188 @@
+"""Grouping the arrays of one container into bundles: by split, and then by sample or part."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from convert.sources.containers.signatures import PICTURE_SUFFIXES
+from convert.sources.guess import splits
+from convert.sources.guess.bundles import Item
+from convert.values import words
+from convert.values.names import join, leaf, parent
+
+# More arrays than this with unrelated names and one rank are samples rather than fields.
+_MANY = 8
+Arrays = dict[str, Item]
+# By group or by sample, and then by name.
+Groups = dict[str, Arrays]
+
+
+def by_split(items: Iterable[Item], split: str | None) -> dict[str | None, Groups]:
+    """What belongs to no sample goes under the empty key."""
+    found: dict[str | None, Arrays] = defaultdict(dict)
+    for item in items:
+        own, name = splits.of_array(item.name)
+        found[own or split][item.name if name in found[own or split] else name] = item
+    return {name: _samples(arrays) for name, arrays in found.items()}
+
+
+def _samples(arrays: Arrays) -> Groups:
+    if positional := _positional(arrays):
+        return {"": positional}
+    groups: Groups = defaultdict(dict)
+    for path, item in arrays.items():
+        groups[parent(path)][leaf(path)] = item
+    found = _array_per_sample(groups) or _group_per_sample(groups)
+    taken = {item.path for members in found.values() for item in members.values()}
+    rest = {path: item for path, item in arrays.items() if item.path not in taken}
+    if _are_fields(found, rest):
+        return {"": _shortened(arrays)}
+    return found | ({"": _shortened(rest)} if rest else {})
+
+
+def _are_fields(found: Groups, rest: Arrays) -> bool:
+    """Beside an array of their own length, as `cam0` and `cam1` are beside `action`, a few are fields however named."""
+    numbered = [item for members in found.values() for item in members.values()]
+    lengths = {item.shape[:1] for item in numbered}
+    if len(lengths) != 1 or lengths & {(), (1,), (len(found),)} or len({item.file for item in numbered}) > 1:
+        return False
+    beside = [path for path, item in rest.items() if item.shape[:1] in lengths and not words.is_statistic(path)]
+    labelled = any(words.is_label(path) and not words.is_class_names(path) for path in beside)
+    return bool(beside) and (labelled or len(found) <= _MANY)
+
+
+def _positional(arrays: Arrays) -> Arrays:
+    """The fields of `np.savez(file, x, y)`. Unnamed arrays that are alike are samples or parts instead."""
+    forms = {(len(item.shape), item.array.dtype) for item in arrays.values()}
+    if len(forms) < 2 or not all(re.fullmatch(r"arr_\d+", name) for name in arrays):
+        return {}
+    x, y = arrays.get("arr_0"), arrays.get("arr_1")
+    if len(arrays) == 2 and x and y and y.array.dtype.kind in "iu" and y.shape in (x.shape[:1], (*x.shape[:1], 1)):
+        return {"data": x, "label": y}
+    return arrays
+
+
+def _shortened(arrays: Arrays) -> Arrays:
+    """Names without a group that all share."""
+    while len({path.partition("/")[0] for path in arrays}) == 1 and all("/" in path for path in arrays):
+        arrays = {path.partition("/")[2]: item for path, item in arrays.items()}
+    return arrays
+
+
+def _group_per_sample(groups: Groups) -> Groups:
+    """`patient1/image`, `patient1/label`, `patient2/image`, and so on."""
+    inner = {group: members for group, members in groups.items() if group}
+    common = Counter(name for members in inner.values() for name in members).most_common(1)
+    alike = {group: members for group, members in inner.items() if common[0][0] in members}
+    # Columns of compound arrays are not groups.
+    flat = all(len(item.shape) == 1 for members in alike.values() for item in members.values())
+    columns = flat and not all(map(_numbers, alike))
+    return alike if len(alike) > 1 and 2 * len(alike) > len(inner) and not columns else {}
+
+
+def _array_per_sample(groups: Groups) -> Groups:
+    """`cat/1` and `dog/1`; `images/1` with `masks/1`; `x_1` with `y_1`."""
+    roles = {group: members for group, members in groups.items() if _is_role(leaf(group))}
+    views = {group: members for group, members in groups.items() if words.has(leaf(group), words.PARTNERS)}
+    partners = _partners(roles | views) or _partners(roles)
+    others = {group: members for group, members in groups.items() if group not in partners}
+    series = _with_their_like({group: _series(members, len(groups)) for group, members in others.items()}, others)
+    found: Groups = defaultdict(dict)
+    for group, members in groups.items():
+        for name, shared in partners.get(group, {}).items():
+            found[join(parent(group), shared)][leaf(group)] = members[name]
+        lone_role = group in roles and len(groups.keys() - {""}) == 1
+        for name, key, field in _placed(group, series.get(group, []), list(members), lone_role):
+            found[key][field] = members[name]
+    return dict(found)
+
+
+def _placed(group: str, series: list[str], names: list[str], lone_role: bool) -> Iterable[tuple[str, str, str]]:
+    """Each array of a series with its sample's key and its field."""
+    families = _families(names)
+    if sum(count > 1 for count in families.values()) > 1 and _same_numbers(series) and any(map(_is_role, families)):
+        return ((n, join(group, _numbers(n)), "_".join(w for w in words.of(n) if not w.isdigit())) for n in series)
+    return (
+        (name, join(parent(group), name), leaf(group)) if lone_role else (name, join(group, name), "data")
+        for name in series
+    )
+
+
+def _is_role(name: str) -> bool:
+    return bool(name) and not _numbers(name) and (words.is_data(name) or words.is_mask(name))
+
+
+def _numbers(name: str) -> str:
+    return "_".join(re.findall(r"\d+", name))
+
+
+def _families(names: list[str]) -> Counter[str]:
+    return Counter(re.sub(r"[\W\d_]+", "", name) for name in names)
+
+
+def _same_numbers(names: list[str]) -> bool:
+    """Whether each family of names, such as x_1, x_2 and y_1, y_2, has several members."""
+    return bool(names) and min(_families(names).values()) > 1
+
+
+def _partners(roles: Groups) -> dict[str, dict[str, str]]:
+    """For groups such as `images` and `masks`, what each name has in common with its partner's: all, or its numbers."""
+    for core in (str, _numbers) if len(roles) > 1 else ():
+        cores = {group: {name: core(name) for name in members} for group, members in roles.items()}
+        distinct = [set(own.values()) - {""} for own in cores.values()]
+        if set.intersection(*distinct) and list(map(len, distinct)) == list(map(len, roles.values())):
+            return cores
+    return {}
+
+
+def _series(members: Arrays, groups: int) -> list[str]:
+    """The names in one of `groups` that by themselves look like those of samples."""
+    numbered = [
+        n for n in members if re.search(r"(^|[\W_]|(?<=\D)0|\d\d)\d+$|\d{3}", n) or n.lower().endswith(PICTURE_SUFFIXES)
+    ]
+    deep = [name for name, item in members.items() if len(item.shape) != 1]
+    digits = bool(numbered) and all(name.isdigit() or name.lower().endswith(PICTURE_SUFFIXES) for name in numbered)
+    if (digits and len(numbered) + groups > 2) or (set(numbered) & set(deep) and _same_numbers(numbered)):
+        return numbered
+    return deep if len(deep) == len(members) and _are_many_alike(members) else []
+
+
+def _are_many_alike(members: Arrays) -> bool:
+    if len(members) > 2 and len(_families(list(members))) == 1 and all(name[-1:].isdigit() for name in members):
+        return True
+    shapes, files = {item.shape for item in members.values()}, {item.file for item in members.values()}
+    # In one file, arrays that agree in length but not in shape are the columns of a table.
+    columns = len(files) == len({shape[:1] for shape in shapes}) == 1 < len(shapes) and not _numbers("".join(members))
+    one_type = len({item.array.dtype for item in members.values()}) == 1
+    return len(members) > _MANY and one_type and not columns and not any(map(_is_role, members))
+
+
+def _with_their_like(series: dict[str, list[str]], groups: Groups) -> dict[str, list[str]]:
+    """Add the arrays whose names say nothing, such as `rex` among `dog_1` and `dog_2`, but which look like samples."""
+    plain = {
+        g: {n: item for n, item in own.items() if not (_is_role(n) or words.is_statistic(n))}
+        for g, own in groups.items()
+    }
+    known = [groups[group][name] for group, names in series.items() for name in names] or _scattered(plain)
+    shapes, forms = {item.shape for item in known}, {(len(item.shape), item.array.dtype) for item in known}
+
+    def alike(arrays: Arrays) -> list[str]:
+        return [
+            n
+            for n, i in arrays.items()
+            if (len(i.shape), i.array.dtype) in forms and (len(shapes) > 1 or i.shape in shapes)
+        ]
+
+    # What lies at the top, beside the folders of samples, describes them all.
+    return {
+        group: list(dict.fromkeys(names + alike(plain[group]))) if group or names else []
+        for group, names in series.items()
+    }
+
+
+def _scattered(groups: Groups) -> list[Item]:
+    """Files with names such as hashes, spread over many small folders."""
+    names = [name for group, members in groups.items() if group for name in members]
+    items = [item for group, members in groups.items() if group for item in members.values()]
+    unique = len(set(names)) == len({item.file for item in items}) == len(names) > 1 and all(map(_numbers, names))
+    return items if unique and len(groups) > 1 and len({(item.shape, item.array.dtype) for item in items}) == 1 else []

@@ -1,0 +1,66 @@
+"""Bundles that do not follow the files: x and y saved apart, or one array for each class saved together."""
+
+import re
+from collections import Counter, defaultdict
+
+from convert.sources.guess import axes
+from convert.sources.guess.bundles import Bundle
+from convert.sources.guess.trail import Trail, Weight
+from convert.sources.pins import Pins
+from convert.values import words
+from convert.values.names import join, parent
+from readers.text import listed
+
+
+def _role(bundle: Bundle) -> tuple[str, str]:
+    """The last word of a key that names a field, and the key without it: `x` and `train` for `train_x`."""
+    tokens = re.split(r"([\W_]+)", bundle.key)
+    for at in reversed(range(0, len(tokens), 2)):
+        word = words.without_split(tokens[at])
+        if len(words.of(word)) == 1 and (words.is_data(word) or words.is_mask(word)):
+            return word, "".join(tokens[: at - 1] + tokens[at + 1 :] if at else tokens[2:])
+    return "", bundle.key
+
+
+def paired(bundles: list[Bundle]) -> list[Bundle]:
+    """One bundle for files whose names differ only in a field's name, as `train_x.h5` and `train_y.h5` do."""
+    groups: dict[tuple[str | None, str], list[tuple[str, Bundle]]] = defaultdict(list)
+    for bundle in bundles:
+        role, rest = _role(bundle)
+        groups[bundle.split, rest].append((role, bundle))
+    return [bundle for (split, key), group in groups.items() for bundle in _as_one(split, key, group)]
+
+
+def _as_one(split: str | None, key: str, group: list[tuple[str, Bundle]]) -> list[Bundle]:
+    names = Counter(name for _, bundle in group for name in bundle.arrays)
+    own = max(names.values(), default=1) == 1 and "arr_0" not in names
+    distinct = len({role for role, _ in group if role}) == len(group) > 1
+    if not distinct or not (own or names.total() == len(group)):
+        return [bundle for _, bundle in group]
+    arrays = {name if own else role: item for role, bundle in group for name, item in bundle.arrays.items()}
+    attributes = {name: value for _, bundle in group for name, value in bundle.attributes.items()}
+    return [Bundle(split, key, parent(key), arrays, attributes)]
+
+
+def are_by_class(bundles: list[Bundle], pins: Pins, trail: Trail) -> bool:
+    """Whether the arrays `cat` and `dog` are classes. Where they are equally long, they could as well be fields."""
+    if pins.arrays or len({bundle.split for bundle in bundles}) < len(bundles) or not all(map(axes.are_alike, bundles)):
+        return False
+    names, first = list(bundles[0].arrays), bundles[0].first
+    uneven = any(len({item.shape for item in bundle.arrays.values()}) > 1 for bundle in bundles)
+    # Other numbers of uneven length are too often unrelated tables, such as embeddings and their centroids.
+    pictures = (first.array.dtype == "uint8" or len(first.shape) > 3) and pins.axis in (None, 0)
+    if pins.label_regex or uneven:
+        return bool(pins.label_regex) or pictures
+    as_fields = " ".join(f"--field {name}={name}" for name in names[:3] if name.isidentifier())
+    text = f"the arrays {listed(names)} could be classes ({axes.AS_CLASSES}), or fields of each sample ({as_fields})"
+    answers = ["they are fields", "they are classes"][:: -1 if pictures else 1]
+    return trail.choose(Weight.ASK if pictures else Weight.WARN, text, *answers) != pictures
+
+
+def by_class(bundles: list[Bundle]) -> list[Bundle]:
+    return [
+        Bundle(own.split, join(own.key, name), "", {"data": item})
+        for own in bundles
+        for name, item in own.arrays.items()
+    ]

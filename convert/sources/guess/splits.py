@@ -1,0 +1,170 @@
+"""Which folders, files, arrays and columns name splits."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from convert.sources.guess.trail import Trail, Weight
+from convert.values import words
+from convert.values.names import SPLITS, leaf, stem
+from readers.text import listed
+
+Parts = tuple[str, ...]
+SERIES = re.compile(r"(.+)-\d{5}-of-(\d{5})\b.*")
+_TRAINVAL = re.compile(r"(?i)train[\W_]?val(?![a-z])")
+# More names than this make a series, in which one that mentions a split does so by chance.
+_MANY = 8
+
+
+def in_name(name: str) -> str | None:
+    """`trainval` is what a set is trained on."""
+    return words.split_in(_TRAINVAL.sub("train", name))
+
+
+def is_trainval(name: str) -> bool:
+    return bool(_TRAINVAL.search(name))
+
+
+def _beside_split(name: str) -> Parts:
+    """The words of a name that say something besides its split."""
+    found = words.of(_TRAINVAL.sub("train", name))
+    return tuple(word for word in found if not (word in SPLITS or word in words.FILLERS or word.isdigit()))
+
+
+def _as_splits(names: set[str]) -> dict[str, str] | None:
+    """Each name's split, if all are splits: `Train` and `test`, `train2017` and `val2017`, or `train_images`."""
+    if len(names) > 2 * len(SPLITS):
+        return None
+    found = {name: in_name(name) for name in names}
+    distinct = len(set(found.values())) == len(names) and None not in found.values()
+    plain = len(names) > 1 or all(name.lower() in SPLITS for name in names)
+    alike = len(set(map(_beside_split, names))) == 1
+    return {name: str(split) for name, split in found.items()} if distinct and alike and plain else None
+
+
+def of_folders(parts: Collection[Parts], trail: Trail, strictly: bool) -> tuple[int, dict[str, str]]:
+    """The level of folders that names splits, as in split/class or class/split, and each name's split.
+
+    If `strictly`, only where every name of the level is a split.
+    """
+    tops = {own[0] for own in parts if own}
+    if found := _as_splits(tops) or (None if strictly else _among_others(parts, tops, trail)):
+        return 0, found
+    for level in (1, 2):
+        if all(len(own) > level for own in parts) and (found := _as_splits({own[level] for own in parts})):
+            return level, found
+    return 0, {}
+
+
+def _among_others(parts: Collection[Parts], names: set[str], trail: Trail) -> dict[str, str] | None:
+    """Where only some folders are named like splits: `train` may be a vehicle, or `holdout` a split."""
+    mentioning = {name for name in names if re.search(r"(?i)train|val|dev|test", name) and words.split_in(name)}
+    if not mentioning:
+        return None
+    below: dict[str, set[str]] = {name: set() for name in names}
+    for own in parts:
+        below.get(own[0] if own else "", set()).update(own[1:2])
+    named = _plainly_splits(mentioning, below)
+    # `pets` beside `pets-test-set`, with the same classes.
+    splits = {name: words.split_in(name) or "train" for name in names}
+    alike = len(names - mentioning) == 1 and len(set(map(_beside_split, names))) == 1
+    if alike and len(set(splits.values())) == len(names) and len(set.intersection(*below.values())) > 1:
+        return splits
+    if not named or (len(named) == 1 and not any(below[name] for name in named)):
+        return _named_alike(names, mentioning, trail)
+    return _beside_splits(named, below, trail)
+
+
+def _plainly_splits(mentioning: set[str], below: dict[str, set[str]]) -> set[str]:
+    exact, deep = {name for name in mentioning if name.lower() in SPLITS}, {name for name in mentioning if below[name]}
+    return exact or (deep if len(deep) > 1 and set.intersection(*(below[name] for name in deep)) else set())
+
+
+def _beside_splits(named: set[str], below: dict[str, set[str]], trail: Trail) -> dict[str, str] | None:
+    """The other folders are splits too if they hold the same classes, or none."""
+    classes, names = set().union(*(below[name] for name in named)), set(below)
+    if len({in_name(name) for name in names} - {None}) == len(names):
+        return {name: str(in_name(name)) for name in names}
+    splits = {name: str(words.split_in(name)) if name in named else name.lower() for name in names}
+    fits = all(below[name] & classes or (classes and len(named) > 1 and not below[name]) for name in names - named)
+    return splits if fits and len(set(splits.values())) == len(names) else _asked(named, names, trail)
+
+
+def _named_alike(names: set[str], mentioning: set[str], trail: Trail) -> dict[str, str] | None:
+    """`seg_train` and `seg_test` differ only in their split, unlike `bullet_train` and `test_tube`."""
+    groups: dict[Parts, set[str]] = defaultdict(set)
+    for name in sorted(mentioning):
+        groups[_beside_split(name)].add(name)
+    for shared, named in groups.items():
+        if len(set(map(words.split_in, named))) > 1:
+            splits = {name: str(words.split_in(name)) for name in named}
+            for name in names - named:
+                rest = [word for word in words.of(name) if word not in shared]
+                splits |= {name: rest[0]} if len(rest) == 1 < len(words.of(name)) else {}
+            return splits if len(set(splits.values())) == len(names) else _asked(mentioning, names, trail)
+    return None
+
+
+def _asked(named: set[str], names: set[str], trail: Trail) -> dict[str, str] | None:
+    but = f"{listed(sorted(names - named))} do not" if names - named else "several name the same one"
+    text = f"{listed(sorted(named))} look like splits, but {but}; any folder can be named as SPLIT=PATH"
+    answer = trail.choose(Weight.ASK, text, "each folder is a split", "only those are splits", "each folder is a class")
+    splits = {name: words.split_in(name) or name.lower() for name in names}
+    return [splits, {name: splits[name] for name in named}, None][answer]
+
+
+def with_classes(names: set[str]) -> dict[str, tuple[str, str]] | None:
+    """Each name's split and class, for `trainA`, `trainB`, `testA` and `testB`."""
+    if not 4 <= len(names) <= 400 or not all(map(words.split_in, names)):
+        return None
+    found = {name: (str(words.split_in(name)), words.without_split(name)) for name in names}
+    splits, classes = (set(column) for column in zip(*found.values(), strict=True))
+    return (
+        found
+        if "" not in classes and min(len(splits), len(classes)) > 1 and len(splits) * len(classes) == len(names)
+        else None
+    )
+
+
+def of_files(paths: list[str]) -> dict[str, str | None]:
+    """Each file's split, from its folders or its name. An odd name among many, such as `bullet_train`, is no split."""
+    by_folder = {path: next((p.lower() for p in path.split("/")[:-1] if p.lower() in SPLITS), None) for path in paths}
+    found = {path: by_folder[path] or in_name(stem(path)) or in_name(path) for path in paths}
+    if len(paths) > _MANY and 2 * sum(map(bool, found.values())) < len(paths) and not any(map(SERIES.fullmatch, paths)):
+        return by_folder
+    return found | _of_series(found)
+
+
+def _of_series(found: dict[str, str | None]) -> dict[str, str | None]:
+    """In `NAME-00000-of-00002`, NAME is a split of its own, as `unsupervised` and `test_matched` are."""
+    matches = {path: SERIES.fullmatch(leaf(path)) for path in found if words.split_in(leaf(path)) or not found[path]}
+    series = {path: match[1] for path, match in matches.items() if match}
+    sharing = Counter(map(words.split_in, set(series.values())))
+    own = {path: name for path, name in series.items() if not found[path] or sharing[found[path]] > 1}
+    return {path: re.sub(r"[\W_]+", "_", name.lower()) for path, name in own.items()} if sharing.total() > 1 else {}
+
+
+def of_array(path: str) -> tuple[str | None, str]:
+    """The split that an array's path names, and the path without it."""
+    parts = path.split("/")
+    for at, part in enumerate(parts):
+        split, rest, own = words.split_in(part), words.without_split(part), words.of(part.replace("t10k", "test"))
+        # `trainX` names a split, but `TestArray` and `bullet_train_7` only contain the word.
+        if not split or (part.isalpha() and rest and not (words.is_data(rest) or words.is_mask(rest))):
+            continue
+        if at < len(parts) - 1 and set(words.of(rest)) <= words.FILLERS - words.IMAGES:
+            return split, "/".join(parts[:at] + parts[at + 1 :])
+        if split in (own[0], own[-1]) or "set" in own:
+            return split, "/".join([*parts[:at], rest or "data", *parts[at + 1 :]])
+    return None, path
+
+
+def of_column(name: str, cells: Iterable[str]) -> dict[str, str] | None:
+    """Each value's split, if the column gives splits."""
+    values, own = {cell: cell.lower() for cell in cells}, words.of(name)
+    if len(own) == 2 and own[0] == "is" and own[1] in SPLITS and set(values.values()) == {"true", "false"}:
+        other = "test" if own[1].startswith("train") else "train"
+        return {cell: own[1] if value == "true" else other for cell, value in values.items()}
+    named = set(values.values()) & set(SPLITS)
+    all_splits = len(named) == len(set(values.values())) > 1 and not words.is_label_column(name)
+    return values if named and "" not in values and (all_splits or words.has(name, words.SPLIT_COLUMNS)) else None

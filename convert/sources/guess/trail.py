@@ -1,0 +1,50 @@
+"""The record of one guess: its reasons, and each point at which it could have gone another way."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from readers.errors import DatasetError
+
+
+class NoReadingError(DatasetError):
+    """The files are sound, but no rule explains them."""
+
+
+class Weight(IntEnum):
+    """What the other answers to a question deserve."""
+
+    OFFER = 0  # a place among the readings
+    WARN = 1  # a warning too
+    ASK = 2  # no conversion until one is chosen
+
+
+@dataclass(frozen=True)
+class Question:
+    """`text` says what is unclear. The first of `answers` is the likeliest."""
+
+    text: str
+    answers: tuple[str, ...]
+    weight: Weight
+
+
+@dataclass
+class Trail:
+    """Every question gets its first answer, but for `turn`: a question's number and the answer to give it.
+
+    A guess is a function of the inventory, so another reading is the same guess with one turn.
+    """
+
+    turn: tuple[int, int] | None = None
+    questions: list[Question] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def choose(self, weight: Weight, text: str, *answers: str) -> int:
+        self.questions.append(Question(text, answers, weight))
+        return self.turn[1] if self.turn and self.turn[0] == len(self.questions) - 1 else 0
+
+    def because(self, reason: str) -> None:
+        self.reasons.append(reason)
+
+    def warn(self, warning: str) -> None:
+        self.warnings.append(warning)

@@ -1,0 +1,217 @@
+"""The ledger: which items each pattern of a recipe takes, and which are left for nothing to claim."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, chain
+
+import numpy as np
+
+from convert.sources.containers.stored import Container, Stored
+from convert.sources.inventory import CONTAINERS, RECIPE_NAME, Folders, Inventory, item_path
+from convert.sources.patterns import INSIDE, Pattern
+from convert.sources.recipe import Recipe
+from convert.sources.recipe_text import nearest
+from convert.values.columns import Coded
+from convert.values.names import as_key, join, leaf, natural, parent, suffix
+from readers.errors import DatasetError
+from readers.schema import Array, Indices
+from readers.text import counted, listed
+
+TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".txt",
+    ".xml",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".ods",
+)
+_DOCUMENTS = ("readme", "licen", "citation", "copying", "changelog", RECIPE_NAME)
+_MOST_COMPARED = 2000
+# Some names of one folder, and the placeholders' values for all of them.
+_Run = tuple[str, list[str], dict[str, str]]
+
+
+class NoMatchError(DatasetError):
+    """A pattern of a recipe matches nothing."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a pattern matched, held compactly enough for millions: item `n` is `names[n]` in `folders[folder_ids[n]]`.
+
+    `sort` is picture, array or file. `values` are the placeholders'.
+    """
+
+    sort: str
+    folders: list[str]
+    folder_ids: Array
+    names: list[str]
+    values: dict[str, Coded]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def paths(self, indices: Indices | None = None) -> list[str]:
+        indices = np.arange(len(self)) if indices is None else indices
+        pairs = zip(self.folder_ids[indices].tolist(), indices.tolist(), strict=True)
+        return [join(self.folders[folder], self.names[index]) for folder, index in pairs]
+
+
+class Ledger:
+    """Starts with every item that the recipe does not ignore. Items are picture files, arrays, or other files."""
+
+    def __init__(self, inventory: Inventory, recipe: Recipe) -> None:
+        self.inventory = inventory
+        self.opened: dict[str, Container] = {}
+        self.arrays: dict[str, tuple[str, Stored]] = {}  # by item: its file, and itself
+        self.places: dict[str, int] = {}  # the order of the arrays in their files
+        self._raw = [(Pattern(raw.match, "[[raw]] `match`"), raw) for raw in recipe.raw]
+        self._ignore = [Pattern(text, "`ignore`") for text in recipe.ignore]
+        self._bases = list(accumulate(reversed(inventory.wrappers), lambda inner, name: f"{name}/{inner}", initial=""))
+        self._items: dict[str, Folders] = {"picture": inventory.files["picture"], "array": {}, "file": {}}
+        for kind, folders in inventory.files.items():
+            for folder, names in folders.items() if kind != "picture" else ():
+                self._items["file"][folder] = sorted(self._items["file"].get(folder, []) + names)
+        for pattern in self._ignore:
+            self._items = {sort: _without(items, self._runs(pattern, items)) for sort, items in self._items.items()}
+        self._left = dict(self._items)
+
+    def claim(self, pattern: Pattern, sorts: tuple[str, ...], again: bool = True) -> Found:
+        """What matches, of the first of `sorts` that has any. Without `again`, only what is not claimed yet."""
+        runs: list[_Run] = []
+        for sort in sorts:
+            if sort == "array":
+                self._open_for(pattern)
+            if runs := self._runs(pattern, (self._items if again else self._left)[sort]):
+                break
+        self._left[sort] = _without(self._left[sort], runs)
+        counts = [len(names) for _, names, _ in runs]
+        of_run = np.repeat(np.arange(len(runs), dtype=np.int32), counts)
+        folders = Coded.of([folder for folder, _, _ in runs])
+        values = {name: Coded.of([own[name] for _, _, own in runs], True).at(of_run) for name in pattern.names}
+        names = list(chain.from_iterable(names for _, names, _ in runs))
+        return Found(sort, folders.values, folders.codes[of_run], names, values)
+
+    def has(self, pattern: Pattern) -> bool:
+        return any(
+            any(_matches(pattern, base, self._items[sort])) for sort in ("file", "picture") for base in self._bases
+        )
+
+    def view(self, sort: str) -> list[str]:
+        return [join(folder, name) for folder, names in self._items[sort].items() for name in names]
+
+    def mark(self, sort: str, paths: list[str]) -> None:
+        self._left[sort] = _without(self._left[sort], [(parent(path), [leaf(path)], {}) for path in paths])
+
+    def _runs(self, pattern: Pattern, items: Folders) -> list[_Run]:
+        """A pattern may begin at the top of the source, or inside any of its wrapper folders."""
+        return next(filter(None, (list(_matches(pattern, base, items)) for base in self._bases)), [])
+
+    def _fits(self, test: Callable[[str], object], path: str) -> bool:
+        return any(test(as_key(base + path)) not in (None, False) for base in self._bases)
+
+    def _open_for(self, pattern: Pattern) -> None:
+        test, types = pattern.may_open if pattern.opens else pattern.match, self.inventory.types
+        paths = [path for path in self.view("file") if path not in self.opened]
+        wanted = [path for path in paths if (types[path] in CONTAINERS or self._raw) and self._fits(test, path)]
+        groups: dict[int | None, list[str]] = {}
+        for path in wanted:
+            raw = next((at for at, (own, _) in enumerate(self._raw) if self._fits(own.match, path)), None)
+            series = types[path] != "dicom" or path in self.inventory.series
+            if raw is not None or (types[path] in CONTAINERS and series):
+                groups.setdefault(raw, []).append(path)
+        opened: dict[str, Container] = {}
+        for raw, own in groups.items():
+            opened |= zip(own, self.inventory.containers(own, None if raw is None else self._raw[raw][1]), strict=True)
+        self._add_arrays({path: opened[path] for path in sorted(opened, key=natural)})
+
+    def _add_arrays(self, opened: dict[str, Container]) -> None:
+        added: Folders = {}
+        for file, container in opened.items():
+            for array in container.arrays:
+                path = item_path(file, array)
+                if not any(self._fits(pattern.match, path) for pattern in self._ignore):
+                    self.arrays[path], self.places[path] = (file, array), len(self.places)
+                    added.setdefault(parent(path), []).append(leaf(path))
+        self.opened |= opened
+        for items in (self._items, self._left):
+            items["array"] = items["array"] | {f: items["array"].get(f, []) + names for f, names in added.items()}
+
+    def no_match(self, pattern: Pattern) -> NoMatchError:
+        sampled = [
+            as_key(join(folder, name))
+            for items in self._items.values()
+            for folder, names in list(items.items())[:_MOST_COMPARED]
+            for name in (names if len(items) < 50 else names[:1])[:50]
+        ]
+        near = f"The nearest paths are {nearest(pattern.text, sampled)}." if sampled else "The source is empty."
+        return NoMatchError(f"{pattern.place}: {pattern.text!r} matches nothing in {self.inventory.tree.name}. {near}")
+
+    def unclaimed(self) -> tuple[list[str], list[str]]:
+        """The paths that may hold data, and those of documents and other files."""
+        types = self.inventory.types
+        read = {types[path] for path in self.opened}
+        left = {
+            sort: [join(f, name) for f, names in items.items() for name in names] for sort, items in self._left.items()
+        }
+        files = [p for p in left["file"] if p not in self.opened and (types[p] != "shard" or "shard" in read)]
+        files = [path for path in files if types[path] != "dicom" or not self._is_slice(path)]
+        members = {id(blob) for path in self.opened for _, blob in self.inventory.tree.archives.get(path, ())}
+        loose = [
+            p for p in left["picture"] + files if not members or id(self.inventory.tree.members.get(p)) not in members
+        ]
+        other = {path for path in loose if types.get(path) == "other" and not _may_be_table(path)}
+        return [path for path in loose if path not in other] + left["array"], sorted(other)
+
+    def _is_slice(self, path: str) -> bool:
+        """A series is known by its first file."""
+        return "series" in vars(self.inventory) and path not in self.inventory.series
+
+
+def _may_be_table(path: str) -> bool:
+    return suffix(path) in (*TABLE_SUFFIXES, ".mat") and not leaf(path).lower().startswith(_DOCUMENTS)
+
+
+def _matches(pattern: Pattern, base: str, items: Folders) -> Iterator[_Run]:
+    for folder, names in items.items():
+        prefix = as_key(f"{base}{folder}/" if folder else base)
+        values = pattern.match_folder(prefix)
+        if values is not None and pattern.whole_folders:
+            yield folder, names, values
+        elif values is not None:
+            for name in names:
+                if (own := pattern.match(prefix + as_key(name))) is not None:
+                    yield folder, [name], own
+
+
+def _without(items: Folders, runs: list[_Run]) -> Folders:
+    left, some = dict(items), dict[str, set[str]]()
+    for folder, names, _ in runs:
+        if names is items.get(folder):
+            left.pop(folder, None)
+        else:
+            some.setdefault(folder, set()).update(names)
+    for folder, taken in some.items():
+        left[folder] = [name for name in left.get(folder, ()) if name not in taken]
+    return {folder: names for folder, names in left.items() if names} if some else left
+
+
+def describe(paths: list[str]) -> str:
+    """For example `3 .txt, 1 .md`."""
+    counts = Counter("arrays" if INSIDE in path else suffix(path) or "without an extension" for path in paths)
+    return ", ".join(f"{count:,} {ending}" for ending, count in Counter(dict(sorted(counts.items()))).most_common(6))
+
+
+def summary(paths: list[str]) -> str:
+    return (
+        listed(paths)
+        if len(paths) <= 5
+        else f"{counted(len(paths), 'item')} ({describe(paths)}), such as {listed(paths[:3])}"
+    )

@@ -1,0 +1,198 @@
+"""From the listed parts of a source to its readings: inventory, guess, recipe and build, in that order."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from msgspec.structs import replace as edited
+
+from convert.options import Options, parse_picks
+from convert.sources import combining, pins, recipe_text
+from convert.sources.build import build, picked, settled_source
+from convert.sources.files.blobs import Blob
+from convert.sources.files.listing import list_tree
+from convert.sources.files.tree import Tree
+from convert.sources.guess import Trail, catalogued, first_draft, guess, holds_shards
+from convert.sources.inventory import RECIPE_NAME, Inventory, levels
+from convert.sources.patterns import Pattern
+from convert.sources.recipe import OUTSIDE, Recipe
+from convert.values.columns import Source
+from convert.values.names import leaf
+from readers import limits
+from readers.errors import DatasetError
+from readers.schema import Field
+from readers.text import listed
+
+# By split name, or None for a source that is not named as one.
+Trees = Mapping[str | None, Tree]
+
+
+def given_recipe(location: str) -> Recipe:
+    try:
+        with open(location, "rb") as file:
+            return _parsed(file.read(limits.RECIPE_BYTES + 1), location)
+    except OSError as error:
+        raise DatasetError(f"{location}: the recipe cannot be read: {error.strerror}. Check the path.") from None
+
+
+def uses_catalogue(options: Options) -> bool:
+    return options.catalogue and os.environ.get("DSFERRY_NO_CATALOGUE", "0") in ("", "0")
+
+
+def _parsed(data: bytes, where: str) -> Recipe:
+    try:
+        return recipe_text.parse(data.decode("utf-8-sig"), where)
+    except UnicodeDecodeError:
+        raise DatasetError(f"{where}: a recipe must be UTF-8 text. Save it as that.") from None
+
+
+class Opening:
+    """`parts` are trees of files, or sources that Python gave. With a `stated` recipe, nothing is guessed."""
+
+    def __init__(self, parts: Mapping[str | None, Tree | Source], options: Options, stated: Recipe | None) -> None:
+        self._parts, self._options, self._stated = parts, options, stated
+        self._encoding = options.encoding or (stated.encoding if stated else None)
+        self._built: dict[str, Source] = {}
+
+    @cached_property
+    def _inventories(self) -> dict[str | None, tuple[Inventory, Recipe | None]]:
+        """Each tree's inventory, and the recipe that came with it."""
+        return {name: self._inventory(name, part) for name, part in self._parts.items() if isinstance(part, Tree)}
+
+    def _inventory(self, name: str | None, tree: Tree) -> tuple[Inventory, Recipe | None]:
+        own = self._stated and self._stated.sources.get(str(name), self._stated)
+        for inventory in levels(tree, self._outside(tree), self._encoding):
+            if own is None and (blob := inventory.recipe_file):
+                own = _parsed(b"".join(blob.blocks(limits.RECIPE_BYTES + 1)), blob.name)
+            if inventory.files["shard"] and self._stops_at_shards(inventory, own):
+                break
+        inventory.encoding = self._encoding or (own.encoding if own else None)
+        return inventory, None if self._stated else own
+
+    def _stops_at_shards(self, inventory: Inventory, recipe: Recipe | None) -> bool:
+        """A shard's members are its samples' values, and so are not unpacked further."""
+        if recipe:
+            return any(
+                Pattern.of(rule, "").may_open(path) for rule in recipe.samples for path in inventory.paths("shard")
+            )
+        return self._options.from_ == "webdataset" or (not self._options.from_ and holds_shards(inventory, Trail()))
+
+    def _is_inside(self, tree: Tree, location: str) -> bool:
+        return location.removeprefix(f"{tree.root}/") in tree
+
+    def _outside(self, tree: Tree) -> dict[str, Blob]:
+        """The tables that --labels names, unless they are among the source's own files."""
+        found: dict[str, Blob] = {}
+        for number, location in enumerate(self._options.tables, 1):
+            if not self._is_inside(tree, location) and (
+                os.path.lexists(location) or set("*{[:").intersection(location)
+            ):
+                other = list_tree([location], tree.scratch)
+                found |= {f"{OUTSIDE}/{number}/{path}": other.blob(path) for path in other.paths()}
+        return found
+
+    def _pins(self, inventory: Inventory) -> pins.Pins:
+        tables = []
+        for number, location in enumerate(self._options.tables, 1):
+            own = [path for path in inventory.outside if path.startswith(f"{OUTSIDE}/{number}/")]
+            inside = (
+                location.removeprefix(f"{inventory.tree.root}/"),
+                location.removeprefix("/".join([*inventory.wrappers, ""])),
+            )
+            own = own or [path for path in inside if path in inventory.tree][:1]
+            if not own:
+                near = recipe_text.nearest(leaf(location), inventory.paths("other", "sheet")[:2000])
+                raise DatasetError(
+                    f"{location}: no such file or folder. Check the path{f'; the source has {near}' if near else ''}."
+                )
+            tables += own
+        return pins.Pins.of(self._options, tables)
+
+    @property
+    def linked(self) -> set[str]:
+        """The tables that lie outside the source."""
+        trees = [part for part in self._parts.values() if isinstance(part, Tree)]
+        return {
+            own
+            for own in self._options.tables
+            if own.startswith("/") or "://" in own
+            if not all(self._is_inside(t, own) for t in trees)
+        }
+
+    def stated(self) -> tuple[Recipe, str] | None:
+        """The recipe that was given or came with the source, with the flags written in, and where it is from."""
+        own = [recipe for _, recipe in self._inventories.values()]
+        if self._stated is None and not (own and all(own)):
+            return None
+        recipe, where = (
+            self._stated or self._whole({n: r for n, (_, r) in self._inventories.items() if r}),
+            self._options.recipe or RECIPE_NAME,
+        )
+        uses_outside = any(
+            rule.pattern.startswith(f"{OUTSIDE}/")
+            for part in (recipe, *recipe.sources.values())
+            for _, rule in part.rules()
+        )
+        pins.expect_no_answers(self._options, uses_outside, where)
+        if uses_outside and not self._options.tables:
+            raise DatasetError(f"{where}: reads a table from outside the source. Name that table with --labels.")
+        return self._pinned(recipe), where
+
+    def draft(self) -> str:
+        return recipe_text.dump(self._whole({name: first_draft(own) for name, (own, _) in self._inventories.items()}))
+
+    def guess(self, trail: Trail) -> Recipe:
+        found = {
+            name: own or guess(inventory, self._pins(inventory), name, trail)
+            for name, (inventory, own) in self._inventories.items()
+        }
+        return self._pinned(self._whole(found))
+
+    def known(self) -> Iterator[tuple[str, Recipe]]:
+        options = self._options
+        pinned = options.given().keys() & {"from_", "labels", "label_column", "label_regex", "sample_axis", "field"}
+        if uses_catalogue(options) and not pinned and None in self._inventories:
+            for name, recipe in catalogued(self._inventories[None][0]):
+                yield name, self._pinned(recipe)
+
+    def _whole(self, recipes: dict[str | None, Recipe]) -> Recipe:
+        return (
+            recipes[None]
+            if None in recipes
+            else Recipe(sources={str(name): recipe for name, recipe in recipes.items()})
+        )
+
+    def _pinned(self, recipe: Recipe) -> Recipe:
+        def fields_of(own: Recipe) -> list[Field]:
+            return [field for split in self._unpicked(own).splits.values() for field in split.fields]
+
+        return pins.pinned(edited(recipe, encoding=self._encoding or recipe.encoding), self._options, fields_of)
+
+    def read(self, recipe: Recipe) -> Source:
+        source = self._unpicked(recipe)
+        splits, warnings = picked(source.splits, parse_picks(recipe.pick)) if recipe.pick else (source.splits, [])
+        return replace(
+            source, splits=combining.arranged(splits), unpicked=source.splits, warnings=source.warnings + warnings
+        )
+
+    def _unpicked(self, recipe: Recipe) -> Source:
+        if (text := recipe_text.dump(edited(recipe, pick=()))) not in self._built:
+            self._built[text] = combining.without_empty_splits(self._combined(recipe))
+        return self._built[text]
+
+    def _combined(self, recipe: Recipe) -> Source:
+        if unknown := recipe.sources.keys() - self._inventories.keys():
+            raise DatasetError(
+                f"the recipe has [sources] for {listed(sorted(unknown))}. Name each source as SPLIT=PATH."
+            )
+        # A recipe without [sources] reads each source alike.
+        shared = recipe if recipe.samples or recipe.dataset is not None else Recipe()
+        built = {
+            name: build(self._inventories[name][0], recipe.sources.get(str(name), shared))
+            if isinstance(part, Tree)
+            else part
+            for name, part in self._parts.items()
+        }
+        source = built[None] if None in built else combining.combined({str(name): own for name, own in built.items()})
+        return source if shared is recipe else settled_source(source, recipe, source.kind)
