@@ -1,6 +1,5 @@
 """Checking and parsing the options of `convert.declarations`. The command line, job files and Python all come here."""
 
-import encodings
 import os
 import re
 from collections.abc import Mapping
@@ -28,6 +27,14 @@ class Pick(NamedTuple):
 
 def flag(name: str) -> str:
     return DECLARATIONS[name].spelling
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,14 +68,22 @@ class Options(Declared):
         """The command line that gives these options, but for those that choose a reading."""
         flags = []
         for name, value in self.given().items():
-            if name not in ("reading", "strict") and not callable(value):
-                values = value if isinstance(value, tuple) else [value]
-                flags += (
-                    [flag(name)]
-                    if isinstance(value, bool)
-                    else [f"{flag(name)}={redact(str(item))}" for item in values]
-                )
+            if name in ("reading", "strict") or callable(value):
+                continue
+            if isinstance(value, bool):
+                flags.append(flag(name))
+            else:
+                flags += [f"{flag(name)}={redact(str(item))}" for item in _several(value)]
         return flags
+
+    @property
+    def recipe_is_text(self) -> bool:
+        """Whether `recipe` is the TOML itself, which a line break tells from a path."""
+        return "\n" in (self.recipe or "")
+
+    @property
+    def recipe_name(self) -> str | None:
+        return "the recipe given" if self.recipe_is_text else self.recipe
 
     @property
     def tables(self) -> tuple[str, ...]:
@@ -94,7 +109,7 @@ class Options(Declared):
             "--labels takes the path of a table.": not all(isinstance(path, str) for path in self.labels),
             "--labels none cannot be combined with a table.": "none" in self.labels and self.tables,
             f"--encoding {self.encoding!r} is unknown; try cp932 or gbk.": self.encoding
-            and not encodings.search_function(self.encoding.lower()),
+            and not is_encoding(self.encoding),
             "--group-by needs --split.": self.group_by and not self.split,
             "--store original cannot be combined with --resize.": self.resize and self.store == "original",
             "--label-regex cannot be combined with --label-column.": self.label_regex and self.label_column,
@@ -128,22 +143,25 @@ class Options(Declared):
         return _parse_store(self.store or default)
 
 
+def _several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+def _table_location(value: Any) -> Any:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return os.path.abspath(path) if isinstance(path, str) and os.path.isfile(path) else path
+
+
 def _plain(name: str, value: Any) -> Any:
     """One spelling for each value, so that equal requests compare equal however they were made."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     types = DECLARATIONS[name].types
     if name == "labels":
-        paths = [
-            os.fspath(p) if isinstance(p, os.PathLike) else p
-            for p in (value if isinstance(value, list | tuple) else [value])
-        ]
-        return tuple(
-            os.path.abspath(path) if isinstance(path, str) and os.path.isfile(path) else path for path in paths
-        )
+        return tuple(map(_table_location, _several(value)))
     if tuple in types:
         items = [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else value
-        return tuple(items) if isinstance(items, list | tuple) else (items,)
+        return _several(items)
     if name == "resize" and isinstance(value, list | tuple):
         return "x".join(map(str, value))
     if types == (int, str) and re.fullmatch(r"-?[0-9]+", str(value)):

@@ -36,7 +36,7 @@ def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **
         to: memmap, lmdb, webdataset, hdf5 or parquet.
         options: the flags of `dsferry convert`, such as `shard_size="1GiB"`, `resize=256` or `verify=True`.
             `--from` is `from_`, `--no-exif` is `exif=False`, `--no-catalogue` is `catalogue=False`,
-            `recipe` is the path of a recipe, and `map` may be a function.
+            `recipe` is a recipe's path or its TOML text, and `map` may be a function.
 
     Raises:
         readers.DatasetError: for bad options, bad input, an I/O failure, or a difference found by `verify=True`.

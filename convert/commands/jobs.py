@@ -112,6 +112,8 @@ def _value_beside(folder: str, name: str, value: Any) -> Any:
         return value
     if name == "labels":
         is_path = os.path.isfile(_beside(folder, value))
+    elif name == "recipe":
+        is_path = "\n" not in value
     elif name == "map":
         is_path = ".py:" in value
     else:

@@ -23,18 +23,8 @@ def carve(source: Source, options: Options) -> Source:
         raise DatasetError(f"--split carves from train, but the splits are {listed(list(splits))}.")
     if taken := [name for name in options.fractions if name in splits]:
         raise DatasetError(f"--split: the source already has {listed(taken)}. Choose another name.")
-    split, fractions = splits[parent], list(options.fractions.values())
-    if options.group_by:
-        unpicked = source.unpicked[parent]  # --field may leave out the field that --group-by names
-        left_out = split.column(options.group_by) is None and unpicked.column(options.group_by) is not None
-        groups = _groups(unpicked if left_out else split, options.group_by)
-        places, how = _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
-    else:
-        column = split.labels()
-        classes = (
-            [-1 if isinstance(value, Bad) else value for value in read_all(column)] if column else [0] * len(split)
-        )
-        places, how = _by_class(np.array(classes), fractions), "stratified by label" if column else "at random"
+    split = splits[parent]
+    places, how = _places(split, source.unpicked[parent], options)
     carved = {}
     for place, name in enumerate([*options.fractions, parent]):
         if not np.any(places == place):
@@ -44,6 +34,19 @@ def carve(source: Source, options: Options) -> Source:
     note = f"carved {listed(list(options.fractions))} out of {parent!r}, {how}"
     others = {name: other for name, other in splits.items() if name != parent}
     return replace(source, splits={parent: carved[parent]} | carved | others, notes=[*source.notes, note])
+
+
+def _places(split: Split, unpicked: Split, options: Options) -> tuple[Array, str]:
+    """Each sample's split, and how it was chosen. --field may leave out the field that --group-by names."""
+    fractions = list(options.fractions.values())
+    if options.group_by:
+        left_out = split.column(options.group_by) is None and unpicked.column(options.group_by) is not None
+        groups = _groups(unpicked if left_out else split, options.group_by)
+        return _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
+    if (column := split.labels()) is None:
+        return _by_class(np.zeros(len(split), np.int64), fractions), "at random"
+    classes = [-1 if isinstance(value, Bad) else value for value in read_all(column)]
+    return _by_class(np.array(classes), fractions), "stratified by label"
 
 
 def _by_class(classes: Array, fractions: list[float]) -> Array:

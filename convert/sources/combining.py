@@ -2,36 +2,34 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from convert.values import labels, words
 from convert.values.columns import Converted, Entry, Source, Split
 from convert.values.conversions import each
 from readers.errors import DatasetError
-from readers.schema import Values
+from readers.schema import Field, Values
 from readers.text import listed
 
 
 def combined(sources: dict[str, Source]) -> Source:
     """One source from several that were each named as a split."""
-    splits = {}
+    whole = Source({}, kind=" and ".join(dict.fromkeys(source.kind for source in sources.values())))
+    whole.why = "; ".join(f"{name}: {source.why}" for name, source in sources.items())
     for name, source in sources.items():
         if len(source.splits) > 1 and name not in source.splits:
             raise DatasetError(
                 f"the source for {name!r} has the splits {listed(list(source.splits))}. Name one of them."
             )
-        splits[name] = source.splits.get(name) or next(iter(source.splits.values()))
-    said = {
-        what: [f"{name}: {text}" for name, source in sources.items() for text in getattr(source, what)]
-        for what in ("notes", "warnings", "unused", "failures")
-    }
-    return Source(
-        _without_own_names(splits),
-        attributes={name: value for source in sources.values() for name, value in source.attributes.items()},
-        linked={path for source in sources.values() for path in source.linked},
-        kind=" and ".join(dict.fromkeys(source.kind for source in sources.values())),
-        why="; ".join(f"{name}: {source.why}" for name, source in sources.items()),
-        **said,  # type: ignore[arg-type]
-    )
+        whole.splits[name] = source.splits[name] if name in source.splits else next(iter(source.splits.values()))
+        for told in ("notes", "warnings", "unused", "failures"):
+            getattr(whole, told).extend(f"{name}: {text}" for text in getattr(source, told))
+        whole.attributes |= source.attributes
+        whole.linked |= source.linked
+        whole.unused_count += source.unused_count
+    return replace(whole, splits=_without_own_names(whole.splits))
 
 
 def _without_own_names(splits: dict[str, Split]) -> dict[str, Split]:
@@ -40,13 +38,11 @@ def _without_own_names(splits: dict[str, Split]) -> dict[str, Split]:
     own = all(words.split_in(text) == name and words.without_split(text) for name, classes in named for text in classes)
     if not own or len(dict(named)) < 2:
         return splits
-    return {
-        name: Split.of(
-            (replace(f, classes=f.classes and tuple(map(words.without_split, f.classes))), c)
-            for f, c in split.entries()
-        )
-        for name, split in splits.items()
-    }
+    return {name: replace(split, fields=tuple(map(_without_split, split.fields))) for name, split in splits.items()}
+
+
+def _without_split(field: Field) -> Field:
+    return replace(field, classes=tuple(map(words.without_split, field.classes))) if field.classes else field
 
 
 def without_empty_splits(source: Source) -> Source:
@@ -61,17 +57,30 @@ def without_empty_splits(source: Source) -> Source:
 
 def arranged(splits: dict[str, Split]) -> dict[str, Split]:
     maps: dict[str, set[tuple[str, ...] | None]] = {}
-    for field in (field for split in splits.values() for field in split.fields if field.kind == "label"):
-        maps.setdefault(field.name, set()).add(field.classes)
-    return {
-        name: Split.of(
-            sorted(
-                (_sharing(_placed(entry, split), maps.get(entry[0].name, set())) for entry in split.entries()),
-                key=_rank,
-            )
-        )
-        for name, split in splits.items()
-    }
+    for split in splits.values():
+        for field in filter(_has_class_ids, split.fields):
+            maps.setdefault(field.name, set()).add(field.classes)
+    found = {}
+    for name, split in splits.items():
+        entries = [_placed(entry, split) for entry in split.entries()]
+        entries = [_sharing(entry, maps[entry[0].name]) if _has_class_ids(entry[0]) else entry for entry in entries]
+        found[name] = Split.of(sorted(entries, key=_rank))
+    for split in splits.values():
+        _expect_one_meaning(split, next(iter(splits.values())))
+    return found
+
+
+def _has_class_ids(field: Field) -> bool:
+    """A label, or a list of them."""
+    return field.kind == "label" or (field.classes is not None and field.shape == (None,))
+
+
+def _expect_one_meaning(split: Split, first: Split) -> None:
+    """A field with a place for each class cannot be renumbered."""
+    theirs = {field.name: field.classes for field in first.fields}
+    for field in split.fields:
+        if field.classes and not _has_class_ids(field) and (theirs.get(field.name) or field.classes) != field.classes:
+            raise DatasetError(f"the splits have different classes in {field.name!r}. State its `classes` in a recipe.")
 
 
 def _rank(entry: Entry) -> int:
@@ -91,16 +100,21 @@ def _placed(entry: Entry, split: Split) -> Entry:
 
 
 def _renumbered(ids: list[int], values: Values) -> Values:
-    return each(lambda value: ids[value] if 0 <= value < len(ids) else value, values)
+    def renumber(value: Any) -> Any:
+        if np.ndim(value):
+            return np.array(list(map(renumber, value)), np.int64)
+        return ids[value] if 0 <= value < len(ids) else value
+
+    return each(renumber, values)
 
 
 def _sharing(entry: Entry, maps: set[tuple[str, ...] | None]) -> Entry:
     """A label with the one class map of all splits, renumbered where they came with different `maps`."""
     field, column = entry
-    if field.kind != "label" or len(maps) == 1:
+    if len(maps) == 1:
         return entry
     named = [classes for classes in maps if classes is not None]
-    names = {name for classes in named for name in classes}
+    names = set[str]().union(*named)
     # Beside a split of plain numbers, classes that are named by numbers mean those numbers.
     ids = labels.integer_ids(names) if None in maps else None
     if None in maps and not ids and len(named) > 1:

@@ -34,6 +34,7 @@ CONTAINERS = {
 # Sorted file names by folder.
 Folders = dict[str, list[str]]
 _SAMPLED = 8
+_MODULES = {"npz": "npy", "shard": "webdataset"}
 
 
 class Inventory:
@@ -57,8 +58,9 @@ class Inventory:
         for folder, names in self.tree.folders.items():
             if named := _named_as_pictures(names):
                 self.files["picture"][folder] = named
-            for name in sorted(set(names) - set(named)) if len(named) < len(names) else ():
-                by_suffix[suffix(name)].append(join(folder, name))
+            if len(named) < len(names):
+                for name in sorted(set(names) - set(named)):
+                    by_suffix[suffix(name)].append(join(folder, name))
         for ending, paths in sorted(by_suffix.items()):
             types = self._sniffed(paths[:_SAMPLED])
             # A million captions are not opened one by one to find that they are text.
@@ -107,7 +109,7 @@ class Inventory:
         return sum(len(names) for _, names in folders), sum(sizes)
 
     def expect_genuine(self, paths: Sequence[str]) -> None:
-        for path in paths if self.impostors else ():
+        for path in paths:
             if path in self.impostors:
                 raise DatasetError(f"{self.tree.shown(path)}: {self.impostors[path]}.")
 
@@ -151,11 +153,10 @@ class Inventory:
             paths, beside = [join(folder, name) for name in names], self.files["other"].get(folder, [])
             self.expect_genuine(paths)
             features = self.blob(join(folder, "features.json")).read() if "features.json" in beside else None
-            lists = (
-                {n: self.blob(join(folder, n)).read() for n in tfds.class_files(features) if n in beside}
-                if features
-                else None
-            )
+            lists = None
+            if features:
+                named = [name for name in tfds.class_files(features) if name in beside]
+                lists = {name: self.blob(join(folder, name)).read() for name in named}
             opened = tfrecord.open_shards(self.tree.seekable(paths), self.tree.scratch, features, lists)
             found.update(zip(paths, opened, strict=True))
         return found
@@ -174,6 +175,10 @@ class Inventory:
                 found[join(folder, array.path)] = replace(whole, arrays=[replace(array, path="")], attributes=facts)
         return found
 
+    def is_later_slice(self, path: str) -> bool:
+        """A DICOM series is known by its first file."""
+        return self.types[path] == "dicom" and path not in self.series
+
     def table(self, path: str, rule: Rule) -> Table:
         """Raises TableError."""
         columns = [rule.key, *rule.named.values()] if rule.header is None else rule.key
@@ -185,9 +190,6 @@ class Inventory:
             content = self.container(path) if holds_arrays else self.blob(path)
             self._tables[how] = read_table(content, rule, self.encoding)
         return self._tables[how]
-
-
-_MODULES = {"npz": "npy", "shard": "webdataset"}
 
 
 def item_path(file: str, array: Stored) -> str:

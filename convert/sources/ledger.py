@@ -10,11 +10,10 @@ import numpy as np
 from convert.sources.containers.stored import Container, Stored
 from convert.sources.inventory import CONTAINERS, RECIPE_NAME, Folders, Inventory, item_path
 from convert.sources.patterns import INSIDE, Pattern
-from convert.sources.recipe import Recipe
+from convert.sources.recipe import Recipe, RecipeError
 from convert.sources.recipe_text import nearest
 from convert.values.columns import Coded
 from convert.values.names import as_key, join, leaf, natural, parent, suffix
-from readers.errors import DatasetError
 from readers.schema import Array, Indices
 from readers.text import counted, listed
 
@@ -32,13 +31,13 @@ TABLE_SUFFIXES = (
     ".xls",
     ".ods",
 )
-_DOCUMENTS = ("readme", "licen", "citation", "copying", "changelog", RECIPE_NAME)
-_MOST_COMPARED = 2000
+_DOCUMENTS = ("readme", "licen", "citation", "copying", "changelog")
+_MOST_COMPARED = 1000
 # Some names of one folder, and the placeholders' values for all of them.
 _Run = tuple[str, list[str], dict[str, str]]
 
 
-class NoMatchError(DatasetError):
+class NoMatchError(RecipeError):
     """A pattern of a recipe matches nothing."""
 
 
@@ -72,13 +71,11 @@ class Ledger:
         self.opened: dict[str, Container] = {}
         self.arrays: dict[str, tuple[str, Stored]] = {}  # by item: its file, and itself
         self.places: dict[str, int] = {}  # the order of the arrays in their files
+        self.windows_tables: set[str] = set()  # those that were read as Windows-1252
         self._raw = [(Pattern(raw.match, "[[raw]] `match`"), raw) for raw in recipe.raw]
         self._ignore = [Pattern(text, "`ignore`") for text in recipe.ignore]
         self._bases = list(accumulate(reversed(inventory.wrappers), lambda inner, name: f"{name}/{inner}", initial=""))
-        self._items: dict[str, Folders] = {"picture": inventory.files["picture"], "array": {}, "file": {}}
-        for kind, folders in inventory.files.items():
-            for folder, names in folders.items() if kind != "picture" else ():
-                self._items["file"][folder] = sorted(self._items["file"].get(folder, []) + names)
+        self._items = {"picture": inventory.files["picture"], "array": {}, "file": _other_files(inventory)}
         for pattern in self._ignore:
             self._items = {sort: _without(items, self._runs(pattern, items)) for sort, items in self._items.items()}
         self._left = dict(self._items)
@@ -105,7 +102,7 @@ class Ledger:
         )
 
     def view(self, sort: str) -> list[str]:
-        return [join(folder, name) for folder, names in self._items[sort].items() for name in names]
+        return _paths(self._items[sort])
 
     def mark(self, sort: str, paths: list[str]) -> None:
         self._left[sort] = _without(self._left[sort], [(parent(path), [leaf(path)], {}) for path in paths])
@@ -118,14 +115,14 @@ class Ledger:
         return any(test(as_key(base + path)) not in (None, False) for base in self._bases)
 
     def _open_for(self, pattern: Pattern) -> None:
-        test, types = pattern.may_open if pattern.opens else pattern.match, self.inventory.types
-        paths = [path for path in self.view("file") if path not in self.opened]
-        wanted = [path for path in paths if (types[path] in CONTAINERS or self._raw) and self._fits(test, path)]
-        groups: dict[int | None, list[str]] = {}
-        for path in wanted:
+        """Add the arrays of the files that the pattern may match, or match inside."""
+        test, groups = pattern.may_open if pattern.opens else pattern.match, dict[int | None, list[str]]()
+        for path in self.view("file"):
+            is_container = self.inventory.types[path] in CONTAINERS
+            if path in self.opened or not (is_container or self._raw) or not self._fits(test, path):
+                continue
             raw = next((at for at, (own, _) in enumerate(self._raw) if self._fits(own.match, path)), None)
-            series = types[path] != "dicom" or path in self.inventory.series
-            if raw is not None or (types[path] in CONTAINERS and series):
+            if raw is not None or (is_container and not self.inventory.is_later_slice(path)):
                 groups.setdefault(raw, []).append(path)
         opened: dict[str, Container] = {}
         for raw, own in groups.items():
@@ -145,34 +142,50 @@ class Ledger:
             items["array"] = items["array"] | {f: items["array"].get(f, []) + names for f, names in added.items()}
 
     def no_match(self, pattern: Pattern) -> NoMatchError:
-        sampled = [
-            as_key(join(folder, name))
-            for items in self._items.values()
-            for folder, names in list(items.items())[:_MOST_COMPARED]
-            for name in (names if len(items) < 50 else names[:1])[:50]
-        ]
-        near = f"The nearest paths are {nearest(pattern.text, sampled)}." if sampled else "The source is empty."
+        sampled: list[str] = []
+        for items in self._items.values():
+            each = max(1, _MOST_COMPARED // max(len(items), 1))
+            for folder, names in list(items.items())[:_MOST_COMPARED]:
+                sampled += (as_key(join(folder, name)) for name in names[:each])
+        near = (
+            f"The nearest paths are {nearest(pattern.text, sampled)}." if sampled else "It has no files left to match."
+        )
+        if any(_matches(pattern, "", self._items["picture"])):
+            near = "The pictures that fit it are taken by another rule, or it is not a rule for pictures."
         return NoMatchError(f"{pattern.place}: {pattern.text!r} matches nothing in {self.inventory.tree.name}. {near}")
 
     def unclaimed(self) -> tuple[list[str], list[str]]:
         """The paths that may hold data, and those of documents and other files."""
-        types = self.inventory.types
+        tree, types = self.inventory.tree, self.inventory.types
         read = {types[path] for path in self.opened}
-        left = {
-            sort: [join(f, name) for f, names in items.items() for name in names] for sort, items in self._left.items()
-        }
-        files = [p for p in left["file"] if p not in self.opened and (types[p] != "shard" or "shard" in read)]
-        files = [path for path in files if types[path] != "dicom" or not self._is_slice(path)]
-        members = {id(blob) for path in self.opened for _, blob in self.inventory.tree.archives.get(path, ())}
-        loose = [
-            p for p in left["picture"] + files if not members or id(self.inventory.tree.members.get(p)) not in members
+        paths = _paths(self._left["picture"]) + [
+            path for path in _paths(self._left["file"]) if self._is_own(path, read)
         ]
-        other = {path for path in loose if types.get(path) == "other" and not _may_be_table(path)}
-        return [path for path in loose if path not in other] + left["array"], sorted(other)
+        if members := {id(blob) for path in self.opened for _, blob in tree.archives.get(path, ())}:
+            paths = [path for path in paths if id(tree.members.get(path)) not in members]
+        documents = {path for path in paths if types.get(path) == "other" and not _may_be_table(path)}
+        return [path for path in paths if path not in documents] + _paths(self._left["array"]), sorted(documents)
 
-    def _is_slice(self, path: str) -> bool:
-        """A series is known by its first file."""
-        return "series" in vars(self.inventory) and path not in self.inventory.series
+    def _is_own(self, path: str, read: set[str]) -> bool:
+        """Whether a file is an item itself, rather than by its arrays, members or series. `read` are types of file."""
+        kind = self.inventory.types[path]
+        if path in self.opened or (kind == "shard" and kind not in read):
+            return False
+        return kind not in read or not self.inventory.is_later_slice(path)
+
+
+def _paths(items: Folders) -> list[str]:
+    return [join(folder, name) for folder, names in items.items() for name in names]
+
+
+def _other_files(inventory: Inventory) -> Folders:
+    """All but pictures and recipes."""
+    found: Folders = {}
+    for kind, folders in inventory.files.items():
+        if kind != "picture":
+            for folder, names in folders.items():
+                found.setdefault(folder, []).extend(name for name in names if name != RECIPE_NAME)
+    return {folder: sorted(names) for folder, names in found.items() if names}
 
 
 def _may_be_table(path: str) -> bool:
@@ -182,13 +195,22 @@ def _may_be_table(path: str) -> bool:
 def _matches(pattern: Pattern, base: str, items: Folders) -> Iterator[_Run]:
     for folder, names in items.items():
         prefix = as_key(f"{base}{folder}/" if folder else base)
-        values = pattern.match_folder(prefix)
-        if values is not None and pattern.whole_folders:
-            yield folder, names, values
-        elif values is not None:
-            for name in names:
-                if (own := pattern.match(prefix + as_key(name))) is not None:
-                    yield folder, [name], own
+        if (values := pattern.match_folder(prefix)) is None:
+            continue
+        if pattern.ending is not None:
+            if taken := _ending_in(names, pattern.ending):
+                yield folder, taken, values
+            continue
+        for name in names:
+            if (own := pattern.match(prefix + as_key(name))) is not None:
+                yield folder, [name], own
+
+
+def _ending_in(names: list[str], ending: str) -> list[str]:
+    """The list itself if all do, which saves a million names from being copied."""
+    if not ending or ("/".join(names) + "/").count(f"{ending}/") == len(names):
+        return names
+    return [name for name in names if name.endswith(ending)]
 
 
 def _without(items: Folders, runs: list[_Run]) -> Folders:
@@ -210,8 +232,6 @@ def describe(paths: list[str]) -> str:
 
 
 def summary(paths: list[str]) -> str:
-    return (
-        listed(paths)
-        if len(paths) <= 5
-        else f"{counted(len(paths), 'item')} ({describe(paths)}), such as {listed(paths[:3])}"
-    )
+    if len(paths) <= 5:
+        return listed(paths)
+    return f"{counted(len(paths), 'item')} ({describe(paths)}), such as {listed(paths[:3])}"

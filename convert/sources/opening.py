@@ -16,7 +16,7 @@ from convert.sources.files.tree import Tree
 from convert.sources.guess import Trail, catalogued, first_draft, guess, holds_shards
 from convert.sources.inventory import RECIPE_NAME, Inventory, levels
 from convert.sources.patterns import Pattern
-from convert.sources.recipe import OUTSIDE, Recipe
+from convert.sources.recipe import OUTSIDE, Recipe, RecipeError
 from convert.values.columns import Source
 from convert.values.names import leaf
 from readers import limits
@@ -24,16 +24,17 @@ from readers.errors import DatasetError
 from readers.schema import Field
 from readers.text import listed
 
-# By split name, or None for a source that is not named as one.
-Trees = Mapping[str | None, Tree]
 
-
-def given_recipe(location: str) -> Recipe:
+def given_recipe(options: Options) -> Recipe | None:
+    if not options.recipe:
+        return None
+    if options.recipe_is_text:
+        return recipe_text.parse(options.recipe, str(options.recipe_name))
     try:
-        with open(location, "rb") as file:
-            return _parsed(file.read(limits.RECIPE_BYTES + 1), location)
+        with open(options.recipe, "rb") as file:
+            return _parsed(file.read(limits.RECIPE_BYTES + 1), options.recipe)
     except OSError as error:
-        raise DatasetError(f"{location}: the recipe cannot be read: {error.strerror}. Check the path.") from None
+        raise DatasetError(f"{options.recipe}: the recipe cannot be read: {error.strerror}. Check the path.") from None
 
 
 def uses_catalogue(options: Options) -> bool:
@@ -48,7 +49,10 @@ def _parsed(data: bytes, where: str) -> Recipe:
 
 
 class Opening:
-    """`parts` are trees of files, or sources that Python gave. With a `stated` recipe, nothing is guessed."""
+    """`parts` are trees of files, or sources that Python gave: by split, or under None if not named as one.
+
+    With a `stated` recipe, nothing is guessed.
+    """
 
     def __init__(self, parts: Mapping[str | None, Tree | Source], options: Options, stated: Recipe | None) -> None:
         self._parts, self._options, self._stated = parts, options, stated
@@ -73,9 +77,8 @@ class Opening:
     def _stops_at_shards(self, inventory: Inventory, recipe: Recipe | None) -> bool:
         """A shard's members are its samples' values, and so are not unpacked further."""
         if recipe:
-            return any(
-                Pattern.of(rule, "").may_open(path) for rule in recipe.samples for path in inventory.paths("shard")
-            )
+            patterns = [Pattern.of(rule, place) for place, rule in recipe.rules() if rule in recipe.samples]
+            return any(pattern.may_open(path) for path in inventory.paths("shard") for pattern in patterns)
         return self._options.from_ == "webdataset" or (not self._options.from_ and holds_shards(inventory, Trail()))
 
     def _is_inside(self, tree: Tree, location: str) -> bool:
@@ -85,9 +88,8 @@ class Opening:
         """The tables that --labels names, unless they are among the source's own files."""
         found: dict[str, Blob] = {}
         for number, location in enumerate(self._options.tables, 1):
-            if not self._is_inside(tree, location) and (
-                os.path.lexists(location) or set("*{[:").intersection(location)
-            ):
+            is_elsewhere = os.path.lexists(location) or set("*{[:").intersection(location)  # a glob or URL, too
+            if is_elsewhere and not self._is_inside(tree, location):
                 other = list_tree([location], tree.scratch)
                 found |= {f"{OUTSIDE}/{number}/{path}": other.blob(path) for path in other.paths()}
         return found
@@ -113,40 +115,34 @@ class Opening:
     def linked(self) -> set[str]:
         """The tables that lie outside the source."""
         trees = [part for part in self._parts.values() if isinstance(part, Tree)]
-        return {
-            own
-            for own in self._options.tables
-            if own.startswith("/") or "://" in own
-            if not all(self._is_inside(t, own) for t in trees)
-        }
+        located = [own for own in self._options.tables if own.startswith("/") or "://" in own]
+        return {own for own in located if not all(self._is_inside(tree, own) for tree in trees)}
 
-    def stated(self) -> tuple[Recipe, str] | None:
-        """The recipe that was given or came with the source, with the flags written in, and where it is from."""
-        own = [recipe for _, recipe in self._inventories.values()]
-        if self._stated is None and not (own and all(own)):
-            return None
-        recipe, where = (
-            self._stated or self._whole({n: r for n, (_, r) in self._inventories.items() if r}),
-            self._options.recipe or RECIPE_NAME,
-        )
+    def stated(self) -> Recipe | None:
+        """The recipe that was given or came with the source, with the flags written in."""
+        recipe = self._stated
+        if recipe is None:
+            own = {name: own for name, (_, own) in self._inventories.items() if own}
+            if not own or len(own) < len(self._inventories):
+                return None
+            recipe = self._whole(own)
         uses_outside = any(
-            rule.pattern.startswith(f"{OUTSIDE}/")
-            for part in (recipe, *recipe.sources.values())
-            for _, rule in part.rules()
+            rule.pattern.startswith(f"{OUTSIDE}/") for part in recipe.parts() for _, rule in part.rules()
         )
-        pins.expect_no_answers(self._options, uses_outside, where)
+        pins.expect_no_answers(self._options, uses_outside)
         if uses_outside and not self._options.tables:
-            raise DatasetError(f"{where}: reads a table from outside the source. Name that table with --labels.")
-        return self._pinned(recipe), where
+            raise RecipeError("it reads a table from outside the source. Name that table with --labels.")
+        return self._pinned(recipe)
 
     def draft(self) -> str:
         return recipe_text.dump(self._whole({name: first_draft(own) for name, (own, _) in self._inventories.items()}))
 
     def guess(self, trail: Trail) -> Recipe:
-        found = {
-            name: own or guess(inventory, self._pins(inventory), name, trail)
-            for name, (inventory, own) in self._inventories.items()
-        }
+        found = {}
+        for name, (inventory, own) in self._inventories.items():
+            if own:
+                trail.because(f"{name}: the recipe is {RECIPE_NAME}")
+            found[name] = own or guess(inventory, self._pins(inventory), name, trail)
         return self._pinned(self._whole(found))
 
     def known(self) -> Iterator[tuple[str, Recipe]]:
@@ -156,12 +152,14 @@ class Opening:
             for name, recipe in catalogued(self._inventories[None][0]):
                 yield name, self._pinned(recipe)
 
-    def _whole(self, recipes: dict[str | None, Recipe]) -> Recipe:
-        return (
-            recipes[None]
-            if None in recipes
-            else Recipe(sources={str(name): recipe for name, recipe in recipes.items()})
-        )
+    def _whole(self, recipes: Mapping[str | None, Recipe]) -> Recipe:
+        if None in recipes:
+            return recipes[None]
+        picks = {recipe.pick for recipe in recipes.values()}
+        if len(picks) > 1:
+            raise DatasetError("the sources' recipes `pick` different fields. Make them agree, or pass one --recipe.")
+        sources = {str(name): edited(recipe, pick=()) for name, recipe in recipes.items()}
+        return Recipe(sources=sources, pick=next(iter(picks), ()))
 
     def _pinned(self, recipe: Recipe) -> Recipe:
         def fields_of(own: Recipe) -> list[Field]:
@@ -182,17 +180,18 @@ class Opening:
         return self._built[text]
 
     def _combined(self, recipe: Recipe) -> Source:
-        if unknown := recipe.sources.keys() - self._inventories.keys():
-            raise DatasetError(
-                f"the recipe has [sources] for {listed(sorted(unknown))}. Name each source as SPLIT=PATH."
+        named = {name for name in self._inventories if name}
+        if recipe.sources and recipe.sources.keys() != self._inventories.keys():
+            raise RecipeError(
+                f"it has [sources] for {listed(list(recipe.sources))}, and the sources are named "
+                f"{listed(sorted(named)) or 'nothing'}. Name each as SPLIT=PATH."
             )
-        # A recipe without [sources] reads each source alike.
-        shared = recipe if recipe.samples or recipe.dataset is not None else Recipe()
-        built = {
-            name: build(self._inventories[name][0], recipe.sources.get(str(name), shared))
-            if isinstance(part, Tree)
-            else part
-            for name, part in self._parts.items()
-        }
+        if not self._inventories and recipe.samples:
+            raise RecipeError("its rules match files, and the source is a Python object.")
+        built = {}
+        for name, part in self._parts.items():
+            # A recipe without [sources] reads each source alike.
+            own = recipe.sources.get(str(name), recipe)
+            built[name] = build(self._inventories[name][0], own) if isinstance(part, Tree) else part
         source = built[None] if None in built else combining.combined({str(name): own for name, own in built.items()})
-        return source if shared is recipe else settled_source(source, recipe, source.kind)
+        return source if self._inventories and not recipe.sources else settled_source(source, recipe, source.kind)

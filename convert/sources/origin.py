@@ -3,8 +3,7 @@
 import copy
 import os
 import re
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -17,14 +16,16 @@ from convert.options import Options
 from convert.sources import recipe_text
 from convert.sources.carving import carve
 from convert.sources.containers.python import spool_samples
+from convert.sources.doubt import Request, accepted, decide
 from convert.sources.files.listing import expand, list_tree
 from convert.sources.files.spool import spool_column
 from convert.sources.files.tree import Tree
 from convert.sources.guess import Trail
+from convert.sources.inventory import RECIPE_NAME
 from convert.sources.ledger import NoMatchError
 from convert.sources.opening import Opening, given_recipe, uses_catalogue
-from convert.sources.readings import Reading, Readings, accepted, decide, numbered
-from convert.sources.recipe import Recipe
+from convert.sources.readings import Reading, Readings
+from convert.sources.recipe import Recipe, RecipeError
 from convert.values.columns import Source, Split
 from readers.digests import bytes_digest
 from readers.errors import DatasetError
@@ -55,7 +56,9 @@ def _parts(src: SourceSpec) -> dict[str | None, Any]:
 
 def _patterns(value: Any) -> list[str] | None:
     values = value if isinstance(value, list | tuple) else [value]
-    return list(map(os.fspath, values)) if values and all(isinstance(v, str | os.PathLike) for v in values) else None
+    if values and all(isinstance(own, str | os.PathLike) for own in values):
+        return list(map(os.fspath, values))
+    return None
 
 
 def _named_locations(src: SourceSpec) -> list[str]:
@@ -100,7 +103,8 @@ class Origin:
     ) -> None:
         self.options, self._scratch, self._function, self._to, self._replayed = options, scratch, code, to, replayed
         self._looking = looking
-        self._stated = given_recipe(options.recipe) if options.recipe else None
+        self.is_replayed = False  # whether the stored recipe was taken up
+        self._stated = given_recipe(options)
         self._parts = _parts(src)
         self._trees: dict[str | None, Tree] = {}
         self._spooled: dict[str | None, tuple[Source, str]] = {}
@@ -113,9 +117,8 @@ class Origin:
         self.name = ", ".join(tree.name for tree in self._trees.values()) or "the Python source"
 
     def _open(self, stated: Recipe | None) -> Opening:
-        return Opening(
-            {name: self._trees.get(name) or self._spooled[name][0] for name in self._parts}, self.options, stated
-        )
+        parts = {name: self._trees.get(name) or self._spooled[name][0] for name in self._parts}
+        return Opening(parts, self.options, stated)
 
     @cached_property
     def _opening(self) -> Opening:
@@ -128,13 +131,16 @@ class Origin:
             stored = recipe_text.parse(self._replayed, "the stored recipe")
             with suppress(NoMatchError):  # it is compared with another kind of source
                 if _applies(stored, self._trees):
+                    self.is_replayed = True
                     return Reading(stored, self._open(stored).read(_optional(stored)))
-        if (stated := self._opening.stated()) is None:
-            return None
+            self.is_replayed = False
+        where = self.options.recipe_name or RECIPE_NAME
         try:
-            return Reading(stated[0], self._opening.read(stated[0]), Trail(reasons=[f"the recipe is {stated[1]}"]))
-        except NoMatchError as error:
-            raise NoMatchError(f"{stated[1]}: {error}") from None
+            if (stated := self._opening.stated()) is None:
+                return None
+            return Reading(stated, self._opening.read(stated), Trail(reasons=[f"the recipe is {where}"]))
+        except RecipeError as error:
+            raise RecipeError(f"{where}: {error}") from None
 
     @cached_property
     def _readings(self) -> Readings:
@@ -154,13 +160,12 @@ class Origin:
     @cached_property
     def reading(self) -> Reading:
         """The one to convert by. Its source tells all that there is to say about it."""
-        options, skipping = self.options, self.options.on_error == "skip" or self._looking
-        if self._settled or options.reading:
-            reading = self._settled or numbered(self._readings, options.reading or 1)
-            doubts = accepted(reading, options.strict, skipping, self.name)
+        skipping = self.options.on_error == "skip" or self._looking
+        request = Request(self.name, [*self._paths(redact), self._to], self.options, skipping)
+        if self._settled:
+            reading, doubts = self._settled, accepted(self._settled, request)
         else:
-            command = shlex.join(["dsferry", "convert", *self._paths(), self._to, *options.as_flags()])
-            reading, doubts = decide(self._readings, command, options.strict, skipping, self.name)
+            reading, doubts = decide(self._readings, request)
         source, trail = reading.source, reading.trail
         self._linked = {path: _file_stamp(path) for path in source.linked | self._opening.linked}
         warnings = trail.warnings + source.warnings + doubts + (source.failures if self._looking else [])
@@ -187,8 +192,8 @@ class Origin:
         asked = (self._stated, options.reading, options.encoding, options.strict, uses_catalogue(options))
         return bytes_digest(ascii((__version__, asked, recipe)).encode())
 
-    def _paths(self) -> list[str]:
-        return [(f"{name}=" if name else "") + redact(path) for name in self._trees for path in self._parts[name]]
+    def _paths(self, spell: Callable[[str], str]) -> list[str]:
+        return [(f"{name}=" if name else "") + spell(path) for name in self._trees for path in self._parts[name]]
 
     def stamp(self, linked: Iterable[str] | None = None) -> str:
         """Equal for the same files, unchanged. `linked` stands in for those that opening the source would find."""
@@ -206,9 +211,14 @@ class Origin:
 
     def record(self) -> dict[str, Any]:
         """For the manifest, without credentials."""
-        paths = [(f"{n}=" if n else "") + redact(locate(path)) for n in self._trees for path in self._parts[n]]
-        read = {"recipe": self.recipe, "version": __version__, "reading": self.reading_stamp(self.recipe)}
-        return {"paths": paths[:20], "linked": sorted(map(redact, self._linked))} | read
+        return {
+            "paths": self._paths(lambda path: redact(locate(path)))[:20],
+            "linked": sorted(map(redact, self._linked)),
+            "recipe": self.recipe,
+            "version": __version__,
+            "reading": self.reading_stamp(self.recipe),
+            "unused": self.reading.source.unused_count,
+        }
 
 
 def _applies(recipe: Recipe, trees: Mapping[str | None, Tree]) -> bool:

@@ -6,9 +6,8 @@ from typing import Any
 
 import regex
 
-from convert.sources.recipe import Rule
+from convert.sources.recipe import RecipeError, Rule
 from readers import limits
-from readers.errors import DatasetError
 
 # Between a container's path and the path of an array inside it.
 INSIDE = ":/"
@@ -24,17 +23,24 @@ def escape(text: str) -> str:
     return re.sub(r"[\\{}*|]|:(?=/)", r"\\\g<0>", text)
 
 
+def expect_inside(text: str, place: str) -> None:
+    if text.startswith(("/", "~/")) or ".." in re.split(r"[/\\]", text) or re.match(r"\w+://|[A-Z]:[/\\]", text):
+        raise RecipeError(
+            f"{place}: {text!r} points outside the source. Write a path inside it, or name a table with --labels."
+        )
+
+
 def expression(text: str, place: str) -> Any:
     # Repeats are unrolled when compiled, so nested counts could take all memory before any limit on time applies.
     repeats = 1
-    for count in re.findall(r"\{(\d+)", text):
+    for count in re.findall(r"\{(\d{1,9})", text):
         repeats *= max(int(count), 1)
     try:
         if repeats > 1_000_000 or len(text) > 100_000:
             raise regex.error("it is too large")
         return regex.compile(text, regex.DOTALL)
-    except (regex.error, RecursionError, OverflowError) as error:
-        raise DatasetError(f"{place}: {text[:200]!r} is not a regular expression: {error}.") from None
+    except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
+        raise RecipeError(f"{place}: {text[:200]!r} is not a regular expression: {error}.") from None
 
 
 class Clock:
@@ -47,38 +53,46 @@ class Clock:
         began = time.monotonic()
         try:
             match = search(text, timeout=max(self._left, 0.001))
-        except TimeoutError:
+        except (TimeoutError, MemoryError):
             self._left, match = -1, None
         self._left += _SECONDS_FOR_EACH_PATH - (time.monotonic() - began)
         if self._left < 0:
-            raise DatasetError(f"{self._place}: takes too long to match {text!r}. Write it with fewer wildcards.")
+            raise RecipeError(f"{self._place}: takes too long to match {text!r}. Write it with fewer wildcards.")
         return match
 
 
 class Pattern:
-    """`names` are its placeholders. With `whole_folders`, it takes every name in a folder that it accepts."""
+    """`names` are its placeholders. If `ending` is set, that is all it asks of a name in a folder that it accepts."""
 
     def __init__(self, text: str, place: str, is_regex: bool = False) -> None:
         self.text, self.place, self._clock = text, place, Clock(place)
-        if text.startswith(("/", "~/")) or ".." in re.split(r"[/\\]", text) or re.match(r"\w+://|[A-Z]:[/\\]", text):
-            raise DatasetError(
-                f"{place}: {text!r} points outside the source. Write a path inside it, or name a table with --labels."
-            )
-        tokens = [] if is_regex else _TOKEN.findall(re.sub(r"(^|/)\*\*$", r"\1**/*", text.removeprefix("./")))
-        self._whole = expression(text, place) if is_regex else self._compiled(tokens)
-        self.names: tuple[str, ...] = tuple(self._whole.groupindex)
-        self.names += (REST,) if "field" in self.names else ()
-        self.opens = INSIDE in (text if is_regex else tokens)
-        self._file = self._compiled(tokens[: tokens.index(INSIDE)]) if INSIDE in tokens else None
-        cut = max((at + 1 for at, token in enumerate(tokens) if token in ("/", "**/")), default=0)
-        simple = tokens and not self.opens and not any("**" in token or "/" in token for token in tokens[cut:])
-        self._folder = self._compiled(tokens[:cut]) if simple else None
+        self._file: Any = None
+        self._folder: Any = None
+        self.ending: str | None = None
+        if is_regex:
+            self._whole, self.opens = expression(text, place), INSIDE in text
+        else:
+            expect_inside(text, place)
+            self._parse(_TOKEN.findall(re.sub(r"(^|/)\*\*$", r"\1**/*", text.removeprefix("./"))))
         self.folder_names: tuple[str, ...] = tuple(self._folder.groupindex) if self._folder else ()
-        self.whole_folders = bool(simple) and tokens[cut:] == ["*"] and "field" not in self.names
+        self.names: tuple[str, ...] = tuple(self._whole.groupindex)
+        if "field" in self.names:
+            self.names, self.ending = (*self.names, REST), None
+
+    def _parse(self, tokens: list[str]) -> None:
+        self._whole, self.opens = self._compiled(tokens), INSIDE in tokens
+        if self.opens:
+            self._file = self._compiled(tokens[: tokens.index(INSIDE)])
+            return
+        cut = max((at + 1 for at, token in enumerate(tokens) if token in ("/", "**/")), default=0)
+        name = "".join(tokens[cut:])
+        if "**" not in name and "/" not in name:
+            self._folder = self._compiled(tokens[:cut])
+            self.ending = name[1:] if re.fullmatch(r"\*(\.[A-Za-z0-9]+)?", name) else None
 
     @classmethod
     def of(cls, rule: Rule, place: str) -> "Pattern":
-        key = "regex" if rule.regex else "table" if rule.table else "match"
+        key = next((key for key in ("regex", "table") if getattr(rule, key)), "match")
         return cls(rule.pattern, f"{place} `{key}`", bool(rule.regex))
 
     def _compiled(self, tokens: list[str]) -> Any:
@@ -86,16 +100,14 @@ class Pattern:
         pieces = []
         for token in tokens:
             if token in ("{", "}"):
-                raise DatasetError(
+                raise RecipeError(
                     f"{self.place}: {self.text!r} has an unpaired {token}. For the character, write \\{token}."
                 )
             name, colon, choices = token[1:-1].partition(":")
             if not token.startswith("{"):
                 pieces.append(_plain(token))
             elif not re.fullmatch(r"[A-Za-z_]\w*", name) and (name or not colon):
-                raise DatasetError(
-                    f"{self.place}: {token} is not a placeholder. Write {{name}}, or {{name:this|that}}."
-                )
+                raise RecipeError(f"{self.place}: {token} is not a placeholder. Write {{name}}, or {{name:this|that}}.")
             elif name in seen:
                 pieces.append(f"(?P={name})")
             else:
@@ -109,9 +121,9 @@ class Pattern:
         if match is None:
             return None
         values = match.groupdict("")
-        return (
-            values | {REST: text[: match.start("field")] + text[match.end("field") :]} if "field" in values else values
-        )
+        if "field" in values:
+            values[REST] = text[: match.start("field")] + text[match.end("field") :]
+        return values
 
     def match(self, path: str) -> dict[str, str] | None:
         """The placeholders' values."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from convert.options import Options, Pick, flag, parse_picks
-from convert.sources.recipe import FieldSpec, Recipe
+from convert.sources.recipe import FieldSpec, Kind, Recipe, RecipeError
 from readers.errors import DatasetError
 from readers.schema import Field, is_picture_shape
 
@@ -40,12 +40,10 @@ class Pins:
                 raise DatasetError(f"{where}: {flag(name)} does not apply to this source, which is {kind}.")
 
 
-def expect_no_answers(options: Options, uses_outside: bool, where: str) -> None:
+def expect_no_answers(options: Options, uses_outside: bool) -> None:
     for name in (*_ANSWERS, "reading"):
         if name in options.given() and not (name == "labels" and uses_outside):
-            raise DatasetError(
-                f"{where}: a recipe settles what {flag(name)} would. Edit the recipe, or leave the flag out."
-            )
+            raise RecipeError(f"a recipe settles what {flag(name)} would. Edit the recipe, or leave the flag out.")
 
 
 def pinned(recipe: Recipe, options: Options, fields_of: Callable[[Recipe], list[Field]]) -> Recipe:
@@ -83,10 +81,10 @@ def _channels_last(fields: list[Field], specs: dict[str, FieldSpec]) -> dict[str
         if len(shape) != 3 or field.encoding or is_last_already or (field.kind == "mask" and shape[2] != 1):
             continue
         is_image = is_picture_shape(shape) and (field.dtype == "uint8" or field.kind == "image")
-        kind = "mask" if field.kind == "mask" else "image" if is_image else "array"
+        kind: Kind = "image" if is_image else "array"
         spec = specs.get(field.name, FieldSpec())
         axes = spec.axes or (0, 1, 2)
-        moved[field.name] = replace(spec, axes=(*axes[1:], axes[0]), kind=kind)
+        moved[field.name] = replace(spec, axes=(*axes[1:], axes[0]), kind="mask" if field.kind == "mask" else kind)
     if not moved:
         raise DatasetError("--channels-first needs a field of channels x height x width, and there is none.")
     return moved

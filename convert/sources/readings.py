@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 from msgspec.structs import replace as edited
 
 from convert.sources import recipe_text
-from convert.sources.guess import NoReadingError, Question, Trail, Weight
+from convert.sources.guess import Question, Trail
 from convert.sources.opening import Opening
 from convert.sources.recipe import Recipe
 from convert.values.columns import Source
@@ -23,7 +24,7 @@ _NOT_ITS_FAULT = (StorageError, MissingExtraError)
 
 @dataclass(frozen=True)
 class Reading:
-    """A recipe and what it gives. `choice` says how it differs from the others, and `answers` which question it turns."""
+    """A recipe and what it gives. `choice` says how it differs from others, and `answers` which question it turns."""
 
     recipe: Recipe
     source: Source
@@ -42,14 +43,6 @@ class Reading:
     @property
     def text(self) -> str:
         return recipe_text.dump(self.recipe, [self.summary, *self.trail.reasons])
-
-
-class DoubtError(DatasetError):
-    """The source can be read in several ways, or in none. `lines` are the message's."""
-
-    def __init__(self, *lines: str) -> None:
-        super().__init__("\n".join(lines))
-        self.lines = lines
 
 
 class Readings:
@@ -112,18 +105,16 @@ class Readings:
 
     def _lenient(self, reading: Reading) -> Iterator[Reading]:
         """Where a join left samples or partners over, the readings that go on without."""
-        choices = {"drop": "what has no partner is left out", "empty": "a sample without a partner gets an empty one"}
-        for missing, choice in choices.items() if reading.source.failures else ():
+        if not reading.source.failures:
+            return
+        options = [("what has no partner is left out", _with_joins(reading.recipe, "drop"))]
+        if _can_be_empty(reading.recipe):
+            options.append(("a sample without a partner gets an empty one", _with_joins(reading.recipe, "empty")))
+        for choice, recipe in options:
             with suppress(DatasetError):
-                recipe = _with_joins(reading.recipe, missing)
-                source = self._read(recipe)
-
-                if not source.failures and (
-                    missing == "drop" or any("mask" in (r.kind, r.field) or r.many for r in recipe.join)
-                ):
-                    yield replace(
-                        reading, recipe=recipe, source=source, choice="; ".join(filter(None, [reading.choice, choice]))
-                    )
+                if not (source := self._read(recipe)).failures:
+                    choices = "; ".join(filter(None, [reading.choice, choice]))
+                    yield replace(reading, recipe=recipe, source=source, choice=choices)
 
 
 def _flaws(reading: Reading) -> tuple[bool, bool, bool]:
@@ -131,75 +122,15 @@ def _flaws(reading: Reading) -> tuple[bool, bool, bool]:
     return bool(reading.source.failures), bool(reading.source.unused) or open_questions, open_questions
 
 
-def _with_joins(recipe: Recipe, missing: str) -> Recipe:
-    def lenient(gives_split: bool, stated: str) -> str:
-        return stated if stated != "error" else "drop" if gives_split else missing
-
-    joins = (edited(r, extra="ignore", missing=lenient(bool(r.table) and not r.many, r.missing)) for r in recipe.join)
-    return edited(
-        recipe, join=tuple(joins), sources={name: _with_joins(own, missing) for name, own in recipe.sources.items()}
-    )
-
-
-def decide(readings: Readings, command: str, strict: bool, skipping: bool, name: str) -> tuple[Reading, list[str]]:
-    """The reading to convert by, and its doubts as warnings. `command` converts the source, short of --reading."""
-    best = readings.best
-    if best is None:
-        raise _none_fits(readings, command)
-    asked = [question.text for question in best.trail.questions if question.weight == Weight.ASK]
-    warned = [question for question in best.trail.questions if question.weight == Weight.WARN]
-    failures = best.source.failures if strict or not skipping else []
-    if stops := asked + failures + ([*(question.text for question in warned), *best.source.unused] if strict else []):
-        advice = "These are its readings, each with the command that takes it:"
-        usable = [(number, own) for number, own in enumerate(readings.all, 1) if skipping or not own.source.failures]
-        raise DoubtError(f"{name}: {'. '.join(stops)}. {advice if usable else 'Mend that.'}", *_offers(usable, command))
-    warnings = [_warning(question, readings.all, command) for question in warned]
-    return best, warnings + [
-        f"{text}. To use them, name a table with --labels, or write a recipe" for text in best.source.unused
-    ]
+def _with_joins(recipe: Recipe, missing: Literal["drop", "empty"]) -> Recipe:
+    """With joins that leave out what is extra, and do that about what is `missing`. No row can be made up."""
+    joins = []
+    for rule in recipe.join:
+        lenient = "drop" if rule.table and not rule.many else missing
+        joins.append(edited(rule, extra="ignore", missing=lenient if rule.missing == "error" else rule.missing))
+    sources = {name: _with_joins(own, missing) for name, own in recipe.sources.items()}
+    return edited(recipe, join=tuple(joins), sources=sources)
 
 
-def numbered(readings: Readings, number: int) -> Reading:
-    if not readings.all:
-        raise _none_fits(readings, "")
-    if number > len(readings.all):
-        raise DatasetError(f"--reading {number}: there is {counted(len(readings.all), 'reading')}, as inspect shows.")
-    return readings.all[number - 1]
-
-
-def accepted(reading: Reading, strict: bool, skipping: bool, name: str) -> list[str]:
-    """The doubts that remain about a reading that the user chose or wrote, as warnings."""
-    failures, unused = (
-        reading.source.failures,
-        [f"{text}. A recipe's `ignore` accounts for them" for text in reading.source.unused],
-    )
-    if failures and (strict or not skipping):
-        advice = (
-            'Mend that; or give the recipe\'s join `missing = "drop"` or `extra = "ignore"`, to leave such things out'
-        )
-        raise DatasetError(f"{name}: {'. '.join(failures)}. {advice}.")
-    if unused and strict:
-        raise DatasetError(f"{name}: {'. '.join(unused)}.")
-    return unused
-
-
-def _offers(usable: list[tuple[int, Reading]], command: str) -> Iterator[str]:
-    for number, reading in usable:
-        yield f"  {number}. {reading.summary}"
-        yield f"     {command} --reading {number}"
-
-
-def _warning(question: Question, offered: list[Reading], command: str) -> str:
-    others = [(number, own) for number, own in enumerate(offered, 1) if own.answers is question][:1]
-    again = command if "--overwrite" in command.split() else f"{command} --overwrite"
-    offers = (f" If instead {own.choice}, run: {again} --reading {number}" for number, own in others)
-    return f"{question.text}. As it was read, {question.answers[0]}.{''.join(offers)}"
-
-
-def _none_fits(readings: Readings, command: str) -> DatasetError:
-    failure = readings.failure or DatasetError("it cannot be read")
-    if usable := [(number, own) for number, own in enumerate(readings.all, 1) if not own.source.failures]:
-        return DoubtError(f"{failure} It could be read otherwise:", *_offers(usable, command))
-    if isinstance(failure, NoReadingError):
-        return DoubtError(f"{failure} Or edit this recipe, and pass it as --recipe:", *readings.draft().splitlines())
-    return failure
+def _can_be_empty(recipe: Recipe) -> bool:
+    return any(rule.many or "mask" in (rule.kind, rule.field) for part in recipe.parts() for rule in part.join)

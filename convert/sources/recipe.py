@@ -5,12 +5,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from readers.errors import DatasetError
+
 Kind = Literal["image", "mask", "array", "label", "text", "bytes"]
 Count = Annotated[int, Meta(ge=0, le=1 << 40)]
 # A column's name, or its number from 1.
 ColumnName = str | int
 # Where the tables that --labels names appear among a source's files.
 OUTSIDE = "--labels"
+
+
+class RecipeError(DatasetError):
+    """A recipe does not fit its source. Whoever knows the recipe's file adds that to the message."""
 
 
 class _Part(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -91,6 +97,9 @@ class Recipe(_Part, frozen=True, kw_only=True):
     map: dict[str, dict[str, str]] = {}
     fields: dict[str, FieldSpec] = {}
     sources: "dict[str, Recipe]" = {}
+
+    def parts(self) -> "tuple[Recipe, ...]":
+        return (self, *self.sources.values())
 
     def rules(self) -> Iterator[tuple[str, Rule]]:
         """Each rule, with what messages call it."""

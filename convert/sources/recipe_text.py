@@ -1,23 +1,24 @@
 """A recipe as TOML: reading and validating it, and writing it."""
 
-import codecs
 import difflib
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
-from convert.options import parse_picks
-from convert.sources.patterns import Pattern, expression
-from convert.sources.recipe import FieldSpec, Raw, Recipe, Rule
+from convert.options import is_encoding, parse_picks
+from convert.sources.patterns import Pattern, expect_inside, expression
+from convert.sources.recipe import FieldSpec, Raw, Recipe, RecipeError, Rule
 from readers import limits
 from readers.errors import DatasetError
 from readers.text import format_size, listed, printable
 
 _SECTIONS = {"samples": Rule, "join": Rule, "raw": Raw, "fields": FieldSpec, "sources": Recipe}
 _NEEDS_TABLE = ("format", "at", "delimiter", "header", "skip", "on", "files")
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\t": "\\t"}
 _NEEDS_JOIN = ("on", "many", "missing", "extra")
 
 
@@ -31,7 +32,7 @@ def parse(text: str, where: str) -> Recipe:
         raise DatasetError(f"{where}: a recipe is limited to {format_size(limits.RECIPE_BYTES)}. Use placeholders.")
     try:
         document = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise DatasetError(f"{where}: is not valid TOML: {error}.") from None
     return validated(document, where)
 
@@ -42,63 +43,116 @@ def validated(document: dict[str, Any], where: str) -> Recipe:
     try:
         _expect_known_keys(document, Recipe, "the recipe")
         recipe = msgspec.convert(document, Recipe)
-        for part in (recipe, *recipe.sources.values()):
+        for part in recipe.parts():
             _check(part)
-    except (ValueError, LookupError, RecursionError, DatasetError) as error:
-        raise DatasetError(f"{where}: {str(error).rstrip('.').replace('`$.', '`')}.") from None
+        _check_sources(recipe)
+    except msgspec.ValidationError as error:
+        raise DatasetError(f"{where}: {error}.".replace("`$.", "`")) from None
+    except RecursionError:
+        raise DatasetError(f"{where}: its tables are nested too deep.") from None
+    except DatasetError as error:
+        raise DatasetError(f"{where}: {error}") from None
     return recipe
 
 
 def _expect_known_keys(table: Any, kind: Any, place: str) -> None:
-    for key, value in table.items() if isinstance(table, dict) else ():
-        if key not in kind.__struct_encode_fields__:
-            raise ValueError(
-                f"{place} has the unknown key {key!r}. The nearest are {nearest(key, kind.__struct_encode_fields__)}"
-            )
-        if kind is Recipe and key in _SECTIONS and isinstance(value, list | dict):
-            if isinstance(value, dict) and key not in ("fields", "sources"):
-                raise ValueError(f"write [[{key}]], with two brackets")
-            for name, inner in enumerate(value, 1) if isinstance(value, list) else value.items():
-                _expect_known_keys(
-                    inner, _SECTIONS[key], f"[[{key}]] {name}" if isinstance(value, list) else f"[{key}.{name}]"
-                )
+    """What msgspec would refuse without saying what was meant."""
+    if not isinstance(table, dict):
+        return
+    types = {field.encode_name: field.type for field in _fields(kind)}
+    for key, value in table.items():
+        if key not in types:
+            raise RecipeError(f"{place} has the unknown key {key!r}. The nearest are {nearest(key, types)}.")
+        choices = _choices(types[key])
+        if choices and isinstance(value, str) and value not in choices:
+            raise RecipeError(f"{place} has `{key}` = {value!r}. The nearest choices are {nearest(value, choices)}.")
+        if kind is Recipe and key in _SECTIONS:
+            for name, inner in _tables(key, value):
+                _expect_known_keys(inner, _SECTIONS[key], name)
+
+
+_fields = cache(msgspec.structs.fields)
+
+
+def _choices(annotation: Any) -> list[str]:
+    """The words in a Literal, or in a union of them."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [word for member in get_args(annotation) if get_origin(member) is Literal for word in get_args(member)]
+
+
+def _tables(section: str, value: Any) -> list[tuple[str, Any]]:
+    """Each with what messages call it."""
+    if section in ("fields", "sources"):
+        if not isinstance(value, dict):
+            raise RecipeError(f"write [{section}.NAME], with one pair of brackets.")
+        return [(f"[{section}.{name}]", table) for name, table in value.items()]
+    if not isinstance(value, list):
+        raise RecipeError(f"write [[{section}]], with two pairs of brackets.")
+    return [(f"[[{section}]] {number}", table) for number, table in enumerate(value, 1)]
 
 
 def _check(recipe: Recipe) -> None:
     if len(recipe.samples + recipe.join) + len(recipe.ignore + recipe.attributes + recipe.raw) > limits.RECIPE_RULES:
-        raise ValueError(f"it has over {limits.RECIPE_RULES:,} rules. Use placeholders")
-    patterns = [("`ignore`", text) for text in recipe.ignore] + [("`attributes`", text) for text in recipe.attributes]
-    patterns += [("[[raw]] `match`", raw.match) for raw in recipe.raw]
-    patterns += [(f"[fields.{n}] `classes`", f.classes) for n, f in recipe.fields.items() if isinstance(f.classes, str)]
-    for place, text in patterns:
+        raise RecipeError(f"it has over {limits.RECIPE_RULES:,} rules. Use placeholders.")
+    for place, text in _patterns(recipe):
         Pattern(text, place)
     for name, spec in recipe.fields.items():
         if spec.regex and not expression(spec.regex, f"[fields.{name}] `regex`").groups:
-            raise ValueError(f"[fields.{name}] `regex` needs a group around the value")
-    for place, rule in recipe.rules():
-        if problem := next(_problems(rule, Pattern.of(rule, place), place.startswith("[[join")), None):
-            raise ValueError(f"{place} {problem}")
-    codecs.lookup(recipe.encoding or "utf-8")
+            raise RecipeError(f"[fields.{name}] `regex` needs a group around the value.")
+    for number, (place, rule) in enumerate(recipe.rules()):
+        if problem := _misplaced(rule, is_join=number >= len(recipe.samples)) or _conflict(rule, place):
+            raise RecipeError(f"{place} {problem}.")
+    if recipe.encoding is not None and not is_encoding(recipe.encoding):
+        raise RecipeError(f"`encoding` {recipe.encoding!r} is unknown; try cp932 or gbk.")
+    expect_inside(recipe.dataset or "", "`dataset`")
     parse_picks(recipe.pick)
 
 
-def _problems(rule: Rule, pattern: Pattern, is_join: bool) -> Iterator[str]:
+def _check_sources(recipe: Recipe) -> None:
+    if (recipe.sources or recipe.dataset is not None) and (recipe.samples or recipe.join):
+        raise RecipeError("it has rules beside `sources` or `dataset`, which would not be used. Keep one or the other.")
+    for name, own in recipe.sources.items():
+        if own.sources or own.pick:
+            raise RecipeError(f"[sources.{name}] has `sources` or `pick`, which belong at the top.")
+
+
+def _patterns(recipe: Recipe) -> Iterator[tuple[str, str]]:
+    """Those outside rules, each after its place."""
+    yield from (("`ignore`", text) for text in recipe.ignore)
+    yield from (("`attributes`", text) for text in recipe.attributes)
+    yield from (("[[raw]] `match`", raw.match) for raw in recipe.raw)
+    for name, spec in recipe.fields.items():
+        if isinstance(spec.classes, str):
+            yield f"[fields.{name}] `classes`", spec.classes
+
+
+def _misplaced(rule: Rule, is_join: bool) -> str | None:
     given = msgspec.to_builtins(rule)
-    if len(given.keys() & {"match", "regex", "table"}) != 1:
-        yield "needs exactly one of `match`, `regex` and `table`"
+    if len(given.keys() & {"match", "regex", "table"}) != 1 or not rule.pattern:
+        return "needs exactly one of `match`, `regex` and `table`"
     for key in given:
         if key in _NEEDS_TABLE and not rule.table:
-            yield f"has `{key}`, which needs `table`"
+            return f"has `{key}`, which needs `table`"
         if key in _NEEDS_JOIN and not is_join:
-            yield f"has `{key}`, which belongs in a [[join]]"
+            return f"has `{key}`, which belongs in a [[join]]"
         if key in ("field", "kind", "axis") and rule.table:
-            yield f"has `{key}`, but a table's fields are given by `columns`, and their kinds under [fields.NAME]"
-    if rule.field and "field" in pattern.names:
-        yield "has both `field` and a {field} placeholder"
+            return f"has `{key}`, but a table's fields are given by `columns`, and their kinds under [fields.NAME]"
     if is_join and rule.key and not rule.table:
-        yield "has `key`, but files are joined on the placeholders that both patterns have"
+        return "has `key`, but files are joined on the placeholders that both patterns have"
+    return None
+
+
+def _conflict(rule: Rule, place: str) -> str | None:
+    if "field" in Pattern.of(rule, place).names and rule.field:
+        return "has both `field` and a {field} placeholder"
     if unknown := [name for name in rule.files if name not in rule.named]:
-        yield f"has {listed(unknown)} in `files`, but not in `columns`"
+        return f"has {listed(unknown)} in `files`, but not in `columns`"
+    if rule.on and not rule.key and not rule.format:
+        return "has `on`, which needs the `key` column to compare it with"
+    if rule.field == "" or "" in rule.named or () in rule.named.values():
+        return "has an empty name in `field` or `columns`"
+    return None
 
 
 def dump(recipe: Recipe, comments: Sequence[str] = ()) -> str:
@@ -107,16 +161,21 @@ def dump(recipe: Recipe, comments: Sequence[str] = ()) -> str:
 
 
 def _lines(document: dict[str, Any], prefix: str) -> Iterator[str]:
-    tables = {key: value for key, value in document.items() if key in _SECTIONS or key == "map"}
-    yield from (f"{key} = {_value(value)}" for key, value in document.items() if key not in tables)
-    for key, value in tables.items():
-        for name, table in value.items() if isinstance(value, dict) else ((None, table) for table in value):
-            yield ""
-            yield f"[[{prefix}{key}]]" if name is None else f"[{prefix}{key}.{_key(name)}]"
-            if key == "sources":
-                yield from _lines(table, f"{key}.{_key(str(name))}.")
-            else:
-                yield from (f"{_key(setting)} = {_value(item)}" for setting, item in table.items())
+    sections = {key: value for key, value in document.items() if key in _SECTIONS or key == "map"}
+    yield from _settings({key: value for key, value in document.items() if key not in sections})
+    for key, value in sections.items():
+        if not isinstance(value, dict):
+            for table in value:
+                yield from ("", f"[[{prefix}{key}]]", *_settings(table))
+            continue
+        for name, table in value.items():
+            heading = f"{prefix}{key}.{_key(name)}"
+            yield from ("", f"[{heading}]")
+            yield from _lines(table, f"{heading}.") if key == "sources" else _settings(table)
+
+
+def _settings(table: dict[str, Any]) -> list[str]:
+    return [f"{_key(key)} = {_value(value)}" for key, value in table.items()]
 
 
 def _key(name: str) -> str:
@@ -125,12 +184,17 @@ def _key(name: str) -> str:
 
 def _value(value: Any) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(_settings(value)) + " }"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_value, value)) + "]"
     if not isinstance(value, str):
         return str(value).lower()
     if "\\" in value and "'" not in value and value.isprintable():
         return f"'{value}'"
-    escapes = {'"': '\\"', "\\": "\\\\", "\t": "\\t"}
-    return '"' + "".join(escapes.get(c) or (c if c.isprintable() else f"\\U{ord(c):08x}") for c in value) + '"'
+    return '"' + "".join(map(_escaped, value)) + '"'
+
+
+def _escaped(character: str) -> str:
+    if character in _ESCAPES:
+        return _ESCAPES[character]
+    return character if character.isprintable() else f"\\U{ord(character):08x}"

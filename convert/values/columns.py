@@ -95,6 +95,10 @@ class Coded(Column):
         return cls(list(numbers), np.fromiter(map(numbers.__getitem__, cells), np.int32, len(cells)), named)
 
     @classmethod
+    def constant(cls, value: Any, count: int, named: bool = False) -> "Coded":
+        return cls([value], np.zeros(count, np.int32), named)
+
+    @classmethod
     def joined(cls, parts: Sequence["Coded"]) -> "Coded":
         if len(parts) == 1:
             return parts[0]
@@ -131,7 +135,7 @@ class Coded(Column):
 
 
 class Runs(Column):
-    """For each `n`, `lengths[n]` values of a column from `starts[n]`: consecutive ones, or the same if `steps[n]` is 0."""
+    """For each `n`, `lengths[n]` values of a column from `starts[n]`: in a row, or the same if `steps[n]` is 0."""
 
     def __init__(self, column: Column, starts: Indices, lengths: Indices, steps: Indices) -> None:
         self._column, self._starts, self._steps, self.sequential = column, starts, steps, column.sequential
@@ -208,8 +212,8 @@ class Concatenated(Column):
         return parts[0] if len(parts) == 1 else pick(join_values(parts), places)
 
     def sizes(self) -> Array | None:
-        sizes = [part.sizes() for part in self._parts]
-        return None if not sizes or any(part is None for part in sizes) else np.concatenate(sizes)  # type: ignore[arg-type]
+        sizes = [own for part in self._parts if (own := part.sizes()) is not None]
+        return np.concatenate(sizes) if sizes and len(sizes) == len(self._parts) else None
 
     def take(self, indices: Indices) -> Column:
         groups, places = self._group(indices)
@@ -256,6 +260,9 @@ class Split:
     def entries(self) -> list[Entry]:
         return list(zip(self.fields, self.columns, strict=True))
 
+    def by_name(self) -> dict[str, Entry]:
+        return {item.name: (item, column) for item, column in self.entries()}
+
     def column(self, name: str) -> Column | None:
         return next((column for item, column in self.entries() if item.name == name), None)
 
@@ -284,6 +291,7 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)
+    unused_count: int = 0
     failures: list[str] = field(default_factory=list)
     unpicked: dict[str, Split] = field(default_factory=dict)
     linked: set[str] = field(default_factory=set)

@@ -75,14 +75,18 @@ def encode_as(texts: set[str], classes: Sequence[str], first: int, where: str) -
     return Encoding(ids, tuple(classes), [])
 
 
+def counted_from(encoding: Encoding, first: int, where: str) -> Encoding:
+    if encoding.classes is not None:
+        raise DatasetError(f"{where}: `first` is for numbers, and its labels are {listed(encoding.classes)}.")
+    return encoding._replace(ids={text: number - first for text, number in encoding.ids.items()})
+
+
 def _suspicions(classes: Sequence[str]) -> list[str]:
     found, seen = [], dict[str, str]()
-    if twins := [
-        (seen[key], text) for text in classes if seen.setdefault(key := text.casefold().strip(), text) != text
-    ]:
-        found.append(
-            f"the classes {twins[0][0]!r} and {twins[0][1]!r} differ only in case or spacing, and are kept apart"
-        )
+    for text in classes:
+        if (twin := seen.setdefault(text.casefold().strip(), text)) != text:
+            found.append(f"the classes {twin!r} and {text!r} differ only in case or spacing, and are kept apart")
+            break
     words = [text for text in classes if not _INTEGER.fullmatch(text)]
     if 0 < len(words) < len(classes) - len(words):
         found.append(

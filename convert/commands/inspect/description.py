@@ -15,8 +15,8 @@ from convert.progress import Observer
 from convert.publish.scratch import scratch_space
 from convert.reports import summarise
 from convert.shards.plan import SplitPlan, make_plan
+from convert.sources.doubt import DoubtError
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap
-from convert.sources.readings import DoubtError
 from convert.values.columns import Bad
 from readers.errors import DatasetError, StorageError, storage_error
 from readers.schema import Field, label_field

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from convert.commands.verify.comparison import compare
@@ -11,8 +12,9 @@ from convert.options import Options
 from convert.progress import Observer
 from convert.publish.scratch import scratch_space
 from convert.reports import Problem, VerifyReport, record
+from convert.sources.doubt import DoubtError
 from convert.sources.origin import Origin, SourceSpec
-from convert.sources.readings import DoubtError
+from convert.sources.recipe import RecipeError
 from readers.errors import DamagedError, DatasetError, storage_error
 from readers.manifest import NAME, Manifest
 from readers.storage.store import Store
@@ -58,11 +60,27 @@ def verify_with(
     try:
         with scratch_space(options.scratch) as folder:
             origin = Origin(source, options, folder, replayed=recipe if isinstance(recipe, str) else None)
-            return (
-                check_dataset(dst, origin, observer) if recipe else _check_by_guessing(dst, origin, manifest, observer)
-            )
+            return (_check_by_replaying if recipe else _check_by_guessing)(dst, origin, manifest, observer)
     except OSError as error:
         raise storage_error(str(error.filename or dst), error) from None
+
+
+def _check_by_replaying(
+    dst: str | os.PathLike[str], origin: Origin, manifest: Manifest, observer: Observer
+) -> VerifyReport:
+    """Files that were added since may fit no rule, and those that have gone may leave the recipe without a field."""
+    try:
+        source = origin.source
+    except RecipeError as error:
+        if not origin.is_replayed:
+            raise
+        report = replace(check_dataset(dst, None, observer), compared=True)
+        record(report, Problem("different", f"the source no longer fits the stored recipe: {error}", NAME))
+        return report
+    report = check_dataset(dst, origin, observer)
+    if origin.is_replayed and source.unused_count > manifest.source.get("unused", source.unused_count):
+        record(report, Problem("missing", f"the source has new items: the stored recipe {source.unused[0]}", NAME))
+    return report
 
 
 def _check_by_guessing(

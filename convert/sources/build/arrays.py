@@ -1,17 +1,17 @@
 """The `[fields.NAME]` settings for values that are not text from a table: shape, axes, channels and kind."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from convert.sources.recipe import FieldSpec
+from convert.sources.recipe import FieldSpec, RecipeError
 from convert.values import labels
-from convert.values.columns import Bad, Converted, Entry, image_files, label
+from convert.values.columns import Bad, Column, Converted, Entry, image_files, label
 from convert.values.conversions import as_bytes, as_text, each
-from readers.errors import DatasetError
 from readers.schema import PICTURE_KINDS, Field, Values, is_picture_shape
 
 
@@ -20,16 +20,22 @@ def settled(name: str, spec: FieldSpec, entry: Entry, by_default: bool) -> Entry
     kind = spec.kind or (default_kind(field) if by_default else field.kind)
     if kind != field.kind:
         field, column = _retyped((field, column), kind)
+    if spec.first and field.is_blob:
+        raise RecipeError(f"[fields.{name}]: `first` is for numbers, and it is {field.describe()}.")
+    if spec.classes and field.kind == "label":
+        _expect_classes_cover(column, name, spec.classes, spec.first)
     if spec.first:
         column = Converted(column, partial(_lowered, spec.first))
-    if spec.classes and field.kind == "label":
-        for first in range(0, len(column), 1 << 16):
-            values = column.read(np.arange(first, min(first + (1 << 16), len(column))))
-            ids = values if isinstance(values, np.ndarray) else [v for v in values if not isinstance(v, Bad)] or [0]
-            labels.expect_in_range(
-                np.min(ids) + spec.first, np.max(ids) + spec.first, spec.classes, f"the field {name!r}", spec.first
-            )
     return replace(field, classes=tuple(spec.classes) if spec.classes else field.classes), column
+
+
+def _expect_classes_cover(column: Column, name: str, classes: Sequence[str], first: int) -> None:
+    for start in range(0, len(column), 1 << 16):
+        ids = column.read(np.arange(start, min(start + (1 << 16), len(column))))
+        if isinstance(ids, list):
+            ids = [value for value in ids if not isinstance(value, Bad)]
+        if len(ids):
+            labels.expect_in_range(int(np.min(ids)), int(np.max(ids)), classes, f"the field {name!r}", first)
 
 
 def default_kind(field: Field) -> str:
@@ -54,22 +60,29 @@ def _rearranged(spec: FieldSpec, entry: Entry) -> Entry:
     # The channels of an image file are known from the file.
     if spec.shape is None and spec.axes is None and (spec.channels is None or field.encoding):
         return entry
-    shape = field.shape if spec.shape is None else spec.shape
-    problems = {
-        "is not an array": field.is_blob,
-        f"cannot have the `shape` {list(shape)}": shape != field.shape
-        and (None in field.shape or _size(shape) != _size(field.shape)),
-        "does not have the `axes` that are stated": spec.axes and sorted(spec.axes) != list(range(len(shape))),
-    }
-    shape = shape if any(problems.values()) or not spec.axes else tuple(shape[axis] for axis in spec.axes)
-    problems["does not have the `channels` that are stated"] = spec.channels and max(spec.channels) >= (
-        (shape and shape[-1]) or 0
-    )
-    if problem := next((text for text, found in problems.items() if found), None):
-        raise DatasetError(f"[fields.{field.name}]: the field is {field.describe()}, which {problem}.")
-    shape = (*shape[:-1], len(spec.channels)) if spec.channels else shape
-    kind = field.kind if field.kind != "image" or is_picture_shape(shape) else "array"
+    shape = _new_shape(spec, field)
+    kind = "array" if field.kind == "image" and not is_picture_shape(shape) else field.kind
     return replace(field, kind=kind, shape=shape), Converted(column, partial(_moved, spec))
+
+
+def _new_shape(spec: FieldSpec, field: Field) -> tuple[int | None, ...]:
+    def misfit(problem: str) -> RecipeError:
+        return RecipeError(f"[fields.{field.name}]: the field is {field.describe()}, which {problem}.")
+
+    if field.is_blob:
+        raise misfit("is not an array")
+    shape = field.shape if spec.shape is None else spec.shape
+    if shape != field.shape and (None in field.shape or _size(shape) != _size(field.shape)):
+        raise misfit(f"cannot have the `shape` {list(shape)}")
+    if spec.axes:
+        if sorted(spec.axes) != list(range(len(shape))):
+            raise misfit(f"does not have the `axes` {list(spec.axes)}")
+        shape = tuple(shape[axis] for axis in spec.axes)
+    if spec.channels:
+        if not shape or max(spec.channels) >= (shape[-1] or 0):
+            raise misfit(f"does not have the `channels` {list(spec.channels)}")
+        shape = (*shape[:-1], len(spec.channels))
+    return shape
 
 
 def _size(shape: tuple[int | None, ...]) -> int:
@@ -103,16 +116,28 @@ def _as_labels(values: Values) -> Values:
 
 def _retyped(entry: Entry, kind: str) -> Entry:
     field, column = entry
-    numeric = field.dtype is not None and not field.encoding
-    if numeric and kind == "label" and all(size == 1 for size in field.shape):
-        return label(field.name), Converted(column, _as_labels)
-    fits = {"array": True, "image": is_picture_shape(field.shape), "mask": len(field.shape) > 1}
-    if (numeric and fits.get(kind)) or (field.encoding and kind in PICTURE_KINDS):
+    if _can_be(field, kind):
+        if kind == "label":
+            return label(field.name), Converted(column, _as_labels)
         return replace(field, kind=kind, mode=None), column
-    if (field.is_blob or (field.dtype == "uint8" and len(field.shape) == 1)) and kind not in ("array", "label"):
+    holds_bytes = field.is_blob or (field.dtype == "uint8" and len(field.shape) == 1)
+    if holds_bytes and kind not in ("array", "label"):
         return _from_bytes(field.name, kind, Converted(column, partial(each, as_bytes)))
     hint = " If its channels come first, pass --channels-first." if kind == "image" and len(field.shape) == 3 else ""
-    raise DatasetError(f"the field {field.name!r} is {field.describe()}, which cannot be read as {kind}.{hint}")
+    raise RecipeError(f"the field {field.name!r} is {field.describe()}, which cannot be read as {kind}.{hint}")
+
+
+def _can_be(field: Field, kind: str) -> bool:
+    """Whether its values can have that kind as they are."""
+    if field.encoding:
+        return kind in PICTURE_KINDS
+    fits = {
+        "array": True,
+        "image": is_picture_shape(field.shape),
+        "mask": len(field.shape) > 1,
+        "label": all(size == 1 for size in field.shape),
+    }
+    return field.dtype is not None and fits.get(kind, False)
 
 
 def _from_bytes(name: str, kind: str, column: Converted) -> Entry:

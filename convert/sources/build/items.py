@@ -13,14 +13,15 @@ from convert.sources.files.blobs import Files
 from convert.sources.inventory import Inventory
 from convert.sources.ledger import Found, Ledger
 from convert.sources.patterns import INSIDE, Pattern
-from convert.sources.recipe import Recipe, Rule
+from convert.sources.recipe import Recipe, RecipeError, Rule
 from convert.sources.recipe_text import nearest
 from convert.sources.tables.reading import cell_of
 from convert.values.columns import Bad, Coded, Column, Converted, Entry, InMemory, image_files
 from convert.values.conversions import as_text, each
 from convert.values.names import parent
-from readers.errors import DatasetError
 from readers.schema import Array, Field, Indices, Values
+
+_DEFAULT_FIELDS = {"picture": "image", "array": "data", "file": "text"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Share:
     sliced: bool = False
     fallback: bool = False
     fill: Entry | None = None
+
+    @property
+    def text(self) -> Coded | None:
+        """Its values, if they are text that has no kind yet."""
+        column = self.parts[0][1]
+        return column if isinstance(column, Coded) and len(self.parts) == 1 else None
 
 
 def texts(name: str, column: Coded) -> list[Entry]:
@@ -63,15 +70,23 @@ class Matched:
             inside = Pattern(f"{rule.match}{INSIDE}{{field:**}}", pattern.place)
             if len(found := ledger.claim(inside, ("array",), again)):
                 return cls(place, rule, inside, found, ledger, recipe)
-        sorts = ("file",) if rule.table else ("array",) if pattern.opens else ("picture", "array", "file")
+        sorts: tuple[str, ...] = ("picture", "array", "file")
+        if rule.table or pattern.opens:
+            sorts = ("file",) if rule.table else ("array",)
         return cls(place, rule, pattern, ledger.claim(pattern, sorts, again), ledger, recipe)
 
     @cached_property
     def values(self) -> dict[str, Coded]:
         """Each item's placeholders, mapped, and the split or label that the rule states."""
-        stated = {name: value for name in ("split", "label") if (value := getattr(self.rule, name))}
-        constant = {name: Coded([value], np.zeros(len(self.found), np.int32), True) for name, value in stated.items()}
-        return {name: mapped(self.recipe, name, column) for name, column in self.found.values.items()} | constant
+        values = {name: mapped(self.recipe, name, column) for name, column in self.found.values.items()}
+        for name, stated in (("split", self.rule.split), ("label", self.rule.label)):
+            if stated:
+                values[name] = Coded.constant(stated, len(self.found), named=True)
+        return values
+
+    @cached_property
+    def splits(self) -> list[str | None]:
+        return self.values["split"].cells() if "split" in self.values else [None] * len(self.found)
 
     @cached_property
     def arrays(self) -> list[Stored]:
@@ -84,28 +99,27 @@ class Matched:
         if axis is None:
             return np.ones(len(self.found), np.int64)
         if self.found.sort != "array":
-            raise DatasetError(f"{self.place}: has an `axis`, but {self.found.paths()[0]!r} is not an array.")
+            raise RecipeError(f"{self.place}: has an `axis`, but {self.found.paths()[0]!r} is not an array.")
         for array in self.arrays:
             array.expect_readable()
             if not -len(array.shape) <= axis < len(array.shape):
-                raise DatasetError(f"{array.file}: the `axis` of {self.place}, {axis}, is beyond {array.describe()}.")
+                raise RecipeError(f"{array.file}: the `axis` of {self.place}, {axis}, is beyond {array.describe()}.")
         return np.array([array.shape[axis] for array in self.arrays], np.int64)
 
     def lacks(self, name: str) -> str:
         return f"it has no partner in {name!r}" if self.found.sort == "array" else f"it has no {name}"
 
     def by_field(self) -> dict[str, Indices]:
-        """The items of each field."""
+        """The items of each field. Fields are in the order of their files, but for those that `columns` lists."""
         if "field" not in self.values:
-            default = "image" if self.found.sort == "picture" else "data" if self.found.sort == "array" else "text"
-            return {self.rule.field or default: np.arange(len(self.found))}
-        column, renamed = self.values["field"], {source: name for name, source in self.rule.named.items()}
-        column = Coded.of([renamed.get(name, name) for name in column.cells()])
-        items = {name: np.flatnonzero(column.codes == code) for code, name in enumerate(column.values)}
+            return {self.rule.field or _DEFAULT_FIELDS[self.found.sort]: np.arange(len(self.found))}
+        renamed = {source: name for name, source in self.rule.named.items()}
+        groups = grouped([renamed.get(name, name) for name in self.values["field"].cells()])
+        items = {name: np.array(own) for name, own in groups.items()}
         names = sorted(items, key=lambda name: self.ledger.places.get(self.found.paths(items[name][:1])[0], 0))
-        # Those that `columns` lists are in its order.
-        stated = iter(name for name in self.rule.named if name in items)
-        return {name: items[name] for name in [next(stated) if own in self.rule.named else own for own in names]}
+        stated = (name for name in self.rule.named if name in items)
+        names = [next(stated) if name in self.rule.named else name for name in names]
+        return {name: items[name] for name in names}
 
     def parts(self, name: str, items: Indices) -> list[Entry]:
         """The values of `items`, end to end."""
@@ -128,34 +142,29 @@ class Matched:
                 found[name] = texts(name, _unnamed(self.values[source].at(items), source))
             elif source not in own:
                 near = nearest(source, [*self.values, *own]) or "none"
-                raise DatasetError(
+                raise RecipeError(
                     f"{self.place}: `columns` names {source!r}. The nearest arrays and placeholders are {near}."
                 )
         return found
 
     def _attribute(self, name: str, attribute: str, items: Indices) -> list[Entry]:
-        """That of each array, or else of its group."""
-        values = []
-        for path in self.found.paths(items):
-            file, array = self.ledger.arrays.get(path) or ("", None)
-            held = self.ledger.opened[file].attributes if array else {}
-            own = (held.get(parent(array.path), {}) | held.get(array.path, {})) if array else {}
-            values.append(own.get(attribute, Bad(f"it has no attribute {attribute!r}")))
-        good = [value for value in values if not isinstance(value, Bad)]
-        if not good:
-            raise DatasetError(
-                f"{self.place}: `columns` names the attribute {attribute!r}, which none of its arrays has."
-            )
-        if np.size(good[0]) == 1:
-            return texts(
-                name, Coded.of([v if isinstance(v, Bad) else cell_of(np.ravel(v).tolist()[0]) for v in values])
-            )
-        return [
-            (
-                Field(name, "array", np.asarray(good[0]).dtype.name, np.shape(good[0])),
-                InMemory(each(np.asarray, values)),
-            )
-        ]
+        held = [self._attributes(path) for path in self.found.paths(items)]
+        values = [own.get(attribute, Bad(f"it has no attribute {attribute!r}")) for own in held]
+        first = next((np.asarray(value) for value in values if not isinstance(value, Bad)), None)
+        if first is None:
+            near = nearest(attribute, held[0]) or "none"
+            raise RecipeError(f"{self.place}: `columns` names the attribute {attribute!r}. The nearest are {near}.")
+        if first.size == 1:
+            return texts(name, Coded.of(each(lambda value: cell_of(np.ravel(value).tolist()[0]), values)))
+        return [(Field(name, "array", first.dtype.name, first.shape), InMemory(each(np.asarray, values)))]
+
+    def _attributes(self, path: str) -> dict[str, Any]:
+        """Those of an array, and of its group."""
+        if path not in self.ledger.arrays:
+            return {}
+        file, array = self.ledger.arrays[path]
+        held = self.ledger.opened[file].attributes
+        return {**held.get(parent(array.path), {}), **held.get(array.path, {})}
 
 
 def _unnamed(column: Coded, name: str) -> Coded:
@@ -208,6 +217,15 @@ def placed(share: Share, places: Indices, count: int) -> Share:
     at = np.full(count, -1)
     at[places] = share.at
     return replace(share, at=at)
+
+
+def marked(flags: Array, at: Indices) -> Array:
+    """`flags[at]`, with false for -1."""
+    return np.append(flags, False)[at]
+
+
+def and_others(count: int) -> str:
+    return f", and likewise {count - 1:,} more" if count > 1 else ""
 
 
 def grouped(keys: Sequence[Any]) -> dict[Any, list[int]]:

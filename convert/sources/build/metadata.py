@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace as edited
 
-from convert.sources.build.items import Matched
 from convert.sources.containers.stored import Stored, as_json
 from convert.sources.ledger import Ledger, describe, summary
 from convert.sources.patterns import Pattern
@@ -23,22 +22,21 @@ _MOST_ATTRIBUTES, _MOST_WARNINGS = 256, 10
 
 def with_class_names(specs: dict[str, FieldSpec], ledger: Ledger) -> dict[str, FieldSpec]:
     """With the names in place of each file or array that `classes` points to."""
-    return {
-        name: edited(spec, classes=_class_names(Pattern(spec.classes, f"[fields.{name}] `classes`"), ledger))
-        if isinstance(spec.classes, str)
-        else spec
-        for name, spec in specs.items()
-    }
+    named = dict(specs)
+    for name, spec in specs.items():
+        if isinstance(spec.classes, str):
+            named[name] = edited(
+                spec, classes=_class_names(Pattern(spec.classes, f"[fields.{name}] `classes`"), ledger)
+            )
+    return named
 
 
 def _class_names(pattern: Pattern, ledger: Ledger) -> tuple[str, ...]:
     found, inventory = ledger.claim(pattern, ("array", "file")), ledger.inventory
-    lists = {
-        tuple(map(cell_of, ledger.arrays[path][1].items()))
-        if found.sort == "array"
-        else read_class_names(inventory.blob(path), inventory.encoding)
-        for path in found.paths()
-    }
+    if found.sort == "array":
+        lists = {tuple(map(cell_of, ledger.arrays[path][1].items())) for path in found.paths()}
+    else:
+        lists = {read_class_names(inventory.blob(path), inventory.encoding) for path in found.paths()}
     if not lists:
         raise ledger.no_match(pattern)
     if len(lists) > 1:
@@ -48,41 +46,42 @@ def _class_names(pattern: Pattern, ledger: Ledger) -> tuple[str, ...]:
     return lists.pop()
 
 
-def completed(source: Source, recipe: Recipe, rules: list[Matched], ledger: Ledger) -> Source:
+def completed(source: Source, recipe: Recipe, ledger: Ledger) -> Source:
     attributes, dropped = _kept(dict(_attributes(recipe, ledger)))
-    containers, tree = ledger.opened.values(), ledger.inventory.tree
-    notes = source.notes + list(dict.fromkeys(note for container in containers for note in container.notes))
-    warnings = list(dict.fromkeys(text for container in containers for text in container.warnings))[:_MOST_WARNINGS]
-    warnings += tree.warnings + list(_encodings(rules, ledger))
-    if attributes:
-        notes.append(f"kept in the manifest, as they are not per-sample: {listed(list(attributes))}")
-    if dropped:
-        warnings.append(
-            f"left out, as they are not per-sample and too large or odd for the manifest: {listed(dropped)}"
-        )
     data, documents = ledger.unclaimed()
-    if documents:
-        notes.append(f"ignored {counted(len(documents), 'other file')}: {describe(documents)}")
-    if tree.junk:
-        notes.append(f"ignored {counted(tree.junk, 'hidden or system file')}")
-    unused = [f"did not use {summary(list(map(as_key, data)))}, which may hold samples, labels, annotations or splits"]
-    linked = {path for container in containers for path in container.linked}
+    unused = f"did not use {summary(list(map(as_key, data)))}, which may hold samples, labels, annotations or splits"
     return replace(
         source,
-        notes=notes,
-        warnings=warnings + source.warnings,
+        notes=source.notes + list(_notes(ledger, list(attributes), documents)),
+        warnings=list(_warnings(ledger, dropped)) + source.warnings,
         attributes=attributes,
-        linked=linked,
-        unused=unused if data else [],
+        linked={path for container in ledger.opened.values() for path in container.linked},
+        unused=[unused] if data else [],
+        unused_count=len(data),
     )
 
 
-def _encodings(rules: list[Matched], ledger: Ledger) -> Iterator[str]:
-    tables = [
-        (path, m.rule) for m in rules if m.rule.table and not ledger.inventory.encoding for path in m.found.paths()
-    ]
-    if paths := [path for path, rule in tables if ledger.inventory.table(path, rule).encoding == "cp1252"]:
-        yield f"{listed(paths)}: not UTF-8, so read as Windows-1252; if that garbles it, pass --encoding"
+def _notes(ledger: Ledger, attributes: list[str], documents: list[str]) -> Iterator[str]:
+    yield from dict.fromkeys(note for container in ledger.opened.values() for note in container.notes)
+    if attributes:
+        yield f"kept in the manifest, as they are not per-sample: {listed(attributes)}"
+    if empty := [as_key(path) for path, (_, array) in ledger.arrays.items() if 0 in array.shape]:
+        yield f"these arrays are empty: {listed(empty)}"
+    if documents:
+        yield f"ignored {counted(len(documents), 'other file')}: {describe(documents)}"
+    if junk := ledger.inventory.tree.junk:
+        yield f"ignored {counted(junk, 'hidden or system file')}"
+
+
+def _warnings(ledger: Ledger, dropped: list[str]) -> Iterator[str]:
+    told = dict.fromkeys(text for container in ledger.opened.values() for text in container.warnings)
+    yield from list(told)[:_MOST_WARNINGS]
+    yield from ledger.inventory.tree.warnings
+    if ledger.windows_tables and not ledger.inventory.encoding:
+        paths = listed(sorted(ledger.windows_tables))
+        yield f"{paths}: not UTF-8, so read as Windows-1252; if that garbles it, pass --encoding"
+    if dropped:
+        yield f"left out, as they are not per-sample and too large or odd for the manifest: {listed(dropped)}"
 
 
 def _attributes(recipe: Recipe, ledger: Ledger) -> Iterator[tuple[str, Any]]:
@@ -94,13 +93,10 @@ def _attributes(recipe: Recipe, ledger: Ledger) -> Iterator[tuple[str, Any]]:
         for owner, values in ledger.opened[path].attributes.items():
             yield from ((join(join(prefix, owner), key), value) for key, value in values.items())
     for text in recipe.attributes:
-        for file, array in map(
-            ledger.arrays.__getitem__, ledger.claim(Pattern(text, "`attributes`"), ("array",)).paths()
-        ):
-            yield (
-                join(as_key(file.removesuffix(".npy")) if types[file] == "npy" else "", array.path) or stem(file),
-                array,
-            )
+        for path in ledger.claim(Pattern(text, "`attributes`"), ("array",)).paths():
+            file, array = ledger.arrays[path]
+            prefix = as_key(file.removesuffix(".npy")) if types[file] == "npy" else ""
+            yield join(prefix, array.path) or stem(file), array
 
 
 def _kept(found: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

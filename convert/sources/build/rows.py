@@ -7,11 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from convert.sources.build.items import Matched, Share, mapped, texts
+from convert.sources.build.items import Matched, Share, mapped, marked, texts
 from convert.sources.containers.entries import entries
 from convert.sources.files.blobs import Files
 from convert.sources.inventory import CONTAINERS
-from convert.sources.recipe import ColumnName
+from convert.sources.recipe import ColumnName, RecipeError
 from convert.sources.recipe_text import nearest
 from convert.sources.tables import annotations, cells
 from convert.sources.tables.matching import Matcher
@@ -19,7 +19,7 @@ from convert.sources.tables.table import Table, TableError
 from convert.values.columns import Bad, Coded, Entry, InMemory, image_files
 from convert.values.names import as_key, leaf, parent
 from readers.errors import DatasetError
-from readers.schema import Field, Indices, Role
+from readers.schema import Array, Field, Indices, Role
 
 
 @dataclass(frozen=True)
@@ -42,26 +42,42 @@ class Rows:
                 raise DatasetError(
                     f"{inventory.blob(path).name}: {error}. Mend it, or the table of {matched.place}."
                 ) from None
+            if tables[-1].encoding == "cp1252":
+                matched.ledger.windows_tables.add(path)
         counts = [len(table) for table in tables]
         return cls(matched, paths, tables, np.repeat(np.arange(len(paths)), counts), np.cumsum([0, *counts]))
 
     def __len__(self) -> int:
         return len(self.file_ids)
 
+    @cached_property
+    def _titles(self) -> list[str]:
+        outside = self.matched.ledger.inventory.outside
+        return [repr(as_key(leaf(path) if path in outside else path)) for path in self.paths]
+
     def title(self, file: int = 0) -> str:
-        path = self.paths[file]
-        return repr(as_key(leaf(path) if path in self.matched.ledger.inventory.outside else path))
+        return self._titles[file]
+
+    @cached_property
+    def _lines(self) -> list[int]:
+        return list(chain.from_iterable(table.lines for table in self.tables))
+
+    @cached_property
+    def _openings(self) -> list[str]:
+        return list(chain.from_iterable(next(iter(table.columns.values()), []) for table in self.tables))
+
+    def is_comment(self, row: int) -> bool:
+        return self._openings[row].startswith("#")
 
     def where(self, row: int) -> str:
-        file = int(self.file_ids[row])
-        return f"line {self.tables[file].lines[row - self.starts[file]]} of {self.title(file)}"
+        return f"line {self._lines[row]} of {self._titles[self.file_ids[row]]}"
 
     @cached_property
     def format(self) -> annotations.Format | None:
         return annotations.FORMATS.get(self.matched.rule.format or "")
 
     @cached_property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         usual = ["label", "box1", "box2", "box3", "box4"] if self.format and self.format.boxes else []
         return list(dict.fromkeys([*usual, *(name for table in self.tables for name in table.columns)]))
 
@@ -81,7 +97,7 @@ class Rows:
         if stated is None and self.format and self.format.boxes:
             stated = {"boxes": "box1..box4", "box_labels": "label"}
         if stated is None:
-            return {name: [name] for name in self._names if name != self.key}
+            return {name: [name] for name in self.names if name != self.key}
         groups = {name: group if isinstance(group, tuple) else (group,) for name, group in stated.items()}
         return {
             name: [own for item in group for own in self._resolved(item, "columns")] for name, group in groups.items()
@@ -89,7 +105,7 @@ class Rows:
 
     def _resolved(self, column: ColumnName, key: str) -> list[str]:
         """A column by name or number, or a run of them as `first..last`."""
-        names = self._names
+        names = self.names
         if isinstance(column, int) and 0 < column <= len(names):
             return [names[column - 1]]
         if column in names:
@@ -97,7 +113,7 @@ class Rows:
         first, _, last = str(column).partition("..")
         if first in names and last in names[names.index(first) :]:
             return names[names.index(first) : names.index(last) + 1]
-        raise DatasetError(
+        raise RecipeError(
             f"{self.matched.place}: `{key}` names the column {column!r}, which {self.title()} lacks. "
             f"The nearest are {nearest(column, names)}."
         )
@@ -111,18 +127,19 @@ class Rows:
 
     @cached_property
     def faults(self) -> dict[int, Bad]:
-        found = (
-            (int(self.starts[file]) + row, why)
-            for file, table in enumerate(self.tables)
-            for row, why in table.faults.items()
-        )
-        return {row: Bad(f"{self.where(row)} {why}") for row, why in found}
+        found: dict[int, Bad] = {}
+        for start, table in zip(self.starts.tolist(), self.tables, strict=False):
+            found |= {start + row: Bad(f"{self.where(start + row)} {why}") for row, why in table.faults.items()}
+        return found
 
     def _column(self, name: str) -> Coded:
         return mapped(self.matched.recipe, name, Coded.of(self.cells[self.sources[name][0]]))
 
     def _numbers(self, name: str) -> tuple[np.ndarray, str]:
-        return cells.stacked([self.cells[column] for column in self.sources[name]])
+        columns = [self.cells[column] for column in self.sources[name]]
+        if renamed := self.matched.recipe.map.get(name):
+            columns = [[renamed.get(cell, cell) for cell in column] for column in columns]
+        return cells.stacked(columns)
 
     def share(self, name: str, at: Indices, absent: Bad, disputed: dict[int, Bad] | None = None) -> Share:
         """A field with one row for each sample."""
@@ -136,77 +153,70 @@ class Rows:
             return Share(name, texts(name, Coded(column.values + list(faults.values()), codes)), at, absent)
         numbers, dtype = self._numbers(name)
         blank = np.isnan(numbers)
-        faults = (
-            dict.fromkeys(np.flatnonzero(blank.any(axis=1)).tolist(), Bad(f"its {name!r} in the table is empty"))
-            | faults
-        )
+        empty = Bad(f"its {name!r} in the table is empty")
+        faults = dict.fromkeys(np.flatnonzero(blank.any(axis=1)).tolist(), empty) | faults
         array = np.nan_to_num(numbers).astype(dtype)
         values = [faults.get(row, value) for row, value in enumerate(array)] if faults else array
         headed = name == "label" and not columns[0].startswith("column_")
         field = Field(name, "array", dtype, (len(columns),), classes=tuple(columns) if headed else None)
         # A test split may leave its labels blank.
-        return Share(
-            name, [(field, InMemory(values))], np.where(np.append(blank.all(axis=1), True)[at], -1, at), absent
-        )
+        at = np.where(marked(~blank.all(axis=1), at), at, -1)
+        return Share(name, [(field, InMemory(values))], at, absent)
 
     def lists(self, name: str, groups: list[list[int]], at: Indices, absent: Bad) -> Share:
         """A field with a list of rows for each sample, `groups[at[n]]`."""
-        faults = [
-            next((self.faults[row] for row in rows if row in self.faults), None) if self.faults else None
-            for rows in groups
-        ]
         if len(self.sources[name]) == 1:
             own = self._column(name).cells()
-            values = [fault or tuple(own[row] for row in rows) for fault, rows in zip(faults, groups, strict=True)]
+            values = [self._fault(rows) or tuple(own[row] for row in rows) for rows in groups]
             return Share(name, texts(name, Coded.of(values)), at, absent, fill=texts(name, Coded.of([()]))[0])
         numbers, dtype = self._numbers(name)
         role = self._role(name)
         field = Field(name, "array", "float64" if role else dtype, (None, numbers.shape[1]), role=role)
-        blank = Bad(f"a row of its {name!r} in the table lacks a number")
-        arrays = [
-            fault or (blank if np.isnan(numbers[rows]).any() else numbers[rows].astype(field.dtype))
-            for fault, rows in zip(faults, groups, strict=True)
-        ]
-        return Share(
-            name, [(field, InMemory(arrays))], at, absent, fill=(field, InMemory([numbers[:0].astype(field.dtype)]))
-        )
+
+        def array(rows: list[int]) -> Array | Bad:
+            if np.isnan(numbers[rows]).any():
+                return Bad(f"a row of its {name!r} in the table lacks a number")
+            return numbers[rows].astype(field.dtype)
+
+        arrays = InMemory([self._fault(rows) or array(rows) for rows in groups])
+        return Share(name, [(field, arrays)], at, absent, fill=(field, InMemory([array([])])))
+
+    def _fault(self, rows: list[int]) -> Bad | None:
+        return next((self.faults[row] for row in rows if row in self.faults), None)
 
     def _role(self, name: str) -> Role | None:
         spec = self.matched.recipe.fields.get(name)
         stated = spec if spec and spec.boxes else self.format
         if not (stated and stated.boxes and len(self.sources[name]) == 4):
             return None
-        return Role(
-            "boxes",
-            stated.boxes,
-            stated.unit,
-            None,
-            tuple(other for other in self.sources if other not in (name, "split")),
-        )
+        parallel = tuple(other for other in self.sources if other not in (name, "split"))
+        return Role("boxes", stated.boxes, stated.unit, None, parallel)
 
     def _files(self, name: str) -> list[Entry]:
         """The pictures, or else the arrays, that a column names."""
         ledger, inventory = self.matched.ledger, self.matched.ledger.inventory
-        for sort in ("picture", "file"):
-            paths = [path for path in ledger.view(sort) if sort == "picture" or inventory.types[path] in CONTAINERS]
-            matcher = Matcher(list(map(as_key, paths)))
-            named = zip(self._column(name).cells(), self.file_ids.tolist(), strict=True)
-            found = [matcher.find(cell, None, parent(self.paths[file])) for cell, file in named]
-            if any(found):
-                break
-        chosen = [
-            paths[own[0]] if len(own) == 1 else Bad(f"{self.where(row)} names no one file as its {name!r}")
-            for row, own in enumerate(found)
-        ]
-        ledger.mark(sort, [path for path in chosen if isinstance(path, str)])
-        if sort == "picture" or not any(found):
-            return [
-                (image_files(name), Files([path if isinstance(path, Bad) else inventory.blob(path) for path in chosen]))
-            ]
-        parts = {
-            path: entries(name, inventory.container(path).arrays[:1], None)[0]
-            for path in chosen
-            if isinstance(path, str)
-        }
+        if chosen := self._named(name, "picture", ledger.view("picture")):
+            files = Files([path if isinstance(path, Bad) else inventory.blob(path) for path in chosen])
+            return [(image_files(name), files)]
+        containers = [path for path in ledger.view("file") if inventory.types[path] in CONTAINERS]
+        if not (chosen := self._named(name, "file", containers)):
+            raise RecipeError(
+                f"{self.matched.place}: `files` has {name!r}, but no cell of that column of {self.title()} names one "
+                "picture or array file of the source."
+            )
+        paths = dict.fromkeys(path for path in chosen if isinstance(path, str))
+        parts = {path: entries(name, inventory.container(path).arrays[:1], None)[0] for path in paths}
         like = next(iter(parts.values()))[0]
         return [parts[path] if isinstance(path, str) else (like, InMemory([path])) for path in chosen]
+
+    def _named(self, name: str, sort: str, paths: list[str]) -> list[str | Bad]:
+        """Which of `paths` each row names, or nothing if no row names any."""
+        matcher, chosen = Matcher(list(map(as_key, paths))), list[str | Bad]()
+        for row, cell in enumerate(self._column(name).cells()):
+            found = matcher.find(cell, None, parent(self.paths[self.file_ids[row]]))
+            chosen.append(
+                paths[found[0]] if len(found) == 1 else Bad(f"{self.where(row)} names no one file as {name!r}")
+            )
+        named = [path for path in chosen if isinstance(path, str)]
+        self.matched.ledger.mark(sort, named)
+        return chosen if named else []

@@ -11,6 +11,7 @@ from convert.sources.build.items import Matched, Share, placed, texts
 from convert.sources.build.rows import Rows
 from convert.sources.ledger import Found
 from convert.sources.patterns import REST
+from convert.sources.recipe import RecipeError
 from convert.sources.recipe_text import nearest
 from convert.sources.tables.matching import Matcher
 from convert.values.columns import KEY, Bad, Coded, Column, Concatenated, InMemory, Numbered, Selected, read_all
@@ -22,6 +23,7 @@ _NO_CLASS = Bad("it lies beside the class folders, in none of them")
 _INDEX = "\0"
 # Among the placeholders' values, the key without its index, which orders the samples.
 _BARE_KEY = "the key"
+_DEFAULT_ORDERS = {"picture": "folders", "array": "natural", "file": "listed"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def differ_within(self, share: Share) -> bool:
+        """Whether the share has a value for each slice of a stack."""
+        return share.sliced and self.lengths is not None
+
+    def name(self, index: int) -> str:
+        return self.names.read(np.array([index]))[0]
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -60,33 +69,31 @@ class _Paths(Column):
 
 def samples_of(rules: list[Matched], order: str | None) -> Samples:
     parts = [_of_table(matched) if matched.rule.table else _of_items(matched) for matched in rules]
-    samples, count = [part for part, _ in parts], sum(len(part) for part, _ in parts)
-    order = order or {"picture": "folders", "array": "natural"}.get(rules[0].found.sort, "listed")
-    sequence = _by_folder(rules, parts) if order == "folders" else _by_name(samples, order)
-    places = np.split(sequence.argsort(kind="stable"), np.cumsum([len(part) for part in samples])[:-1])
-    lengths = [
-        np.ones(len(part), np.int64) if part.lengths is None else part.lengths
-        for part in samples
-        if _any_stack(samples)
+    samples, order = [part for part, _ in parts], order or _DEFAULT_ORDERS[rules[0].found.sort]
+    if not any(map(len, samples)):
+        raise RecipeError(f"{rules[0].place}: {rules[0].rule.pattern!r} has no rows, so there are no samples.")
+    return _in_sequence(samples, _by_folder(rules, parts) if order == "folders" else _by_name(samples, order))
+
+
+def _in_sequence(parts: list[Samples], sequence: Indices) -> Samples:
+    """The samples of all rules as one. `sequence` indexes them end to end."""
+    places = np.split(sequence.argsort(kind="stable"), np.cumsum([len(part) for part in parts])[:-1])
+    shares = [
+        placed(share, own, len(sequence)) for part, own in zip(parts, places, strict=True) for share in part.shares
     ]
-    values = {
-        name: Coded.joined([part.values.get(name) or _none(len(part)) for part in samples]).at(sequence)
-        for name in dict.fromkeys(name for part in samples for name in part.values)
-    }
-    return Samples(
-        Selected(Concatenated([part.names for part in samples]), sequence),
-        np.concatenate(lengths)[sequence] if lengths else None,
-        values,
-        [placed(share, own, count) for part, own in zip(samples, places, strict=True) for share in part.shares],
-    )
+    values = {}
+    for name in dict.fromkeys(name for part in parts for name in part.values):
+        columns = [part.values.get(name) or Coded.constant(None, len(part), named=True) for part in parts]
+        values[name] = Coded.joined(columns).at(sequence)
+    names = Selected(Concatenated([part.names for part in parts]), sequence)
+    return Samples(names, _lengths(parts, sequence), values, shares)
 
 
-def _any_stack(samples: list[Samples]) -> bool:
-    return any(part.lengths is not None for part in samples)
-
-
-def _none(count: int) -> Coded:
-    return Coded([None], np.zeros(count, np.int32), True)
+def _lengths(parts: list[Samples], sequence: Indices) -> Indices | None:
+    if all(part.lengths is None for part in parts):
+        return None
+    lengths = [np.ones(len(part), np.int64) if part.lengths is None else part.lengths for part in parts]
+    return np.concatenate(lengths)[sequence]
 
 
 def _by_name(samples: list[Samples], order: str) -> Indices:
@@ -154,12 +161,11 @@ def _share(matched: Matched, name: str, items: Indices, owners: Indices, firsts:
     if len(uneven := items[lengths != matched.lengths[firsts[own]]]):
         array, first = matched.arrays[uneven[0]], matched.arrays[firsts[owners[uneven[0]]]]
         raise DatasetError(
-            f"{array.file}: {array.describe()} and {first.describe()} differ in length. Mend one, or leave it out with `ignore`."
+            f"{array.file}: {array.describe()} and {first.describe()} differ in length. "
+            "Mend one, or leave it out with `ignore`."
         )
     if len(np.unique(own)) < len(own):
-        raise DatasetError(
-            f"{matched.place}: several items give one sample its {name!r}. Leave some out with `ignore`."
-        )
+        raise RecipeError(f"{matched.place}: several items give one sample its {name!r}. Leave some out with `ignore`.")
     at = np.full(len(firsts), -1)
     at[own] = lengths.cumsum() - lengths
     return Share(name, matched.parts(name, items), at, absent, matched.rule.axis is not None)
@@ -172,30 +178,37 @@ def _keys(matched: Matched, firsts: Indices, lengths: Indices | None) -> tuple[C
     if template is None and found.sort != "array":
         return paths, paths, {}
     files = [as_key(matched.ledger.arrays.get(path, (path,))[0]) for path in found.paths(firsts)]
-    if not template:
-        names = InMemory(files) if len(set(files)) == len(files) else paths
-        return names, names if template is None and lengths is None else None, {}
-    columns = {name: column.at(firsts).cells() for name, column in found.values.items()}
-    columns |= {
-        "path": files,
-        "stem": [join(parent(file), stem(file)) for file in files],
-        "index": [_INDEX] * len(files),
-    }
-    keys = [_filled(str(template), columns, at, matched.place) for at in range(len(files))]
-    bare = [key.partition(_INDEX)[0].removesuffix(":") if _INDEX in key else key for key in keys]
+    if template:
+        return _stated_keys(_filled_in(str(template), matched, firsts, files), files, lengths)
+    names = InMemory(files) if len(set(files)) == len(files) else paths
+    has_keys = template is None and lengths is None
+    return names, names if has_keys else None, {}
+
+
+def _filled_in(template: str, matched: Matched, firsts: Indices, files: list[str]) -> list[str]:
+    columns = {name: column.at(firsts).cells() for name, column in matched.found.values.items()}
+    columns["path"] = files
+    columns["stem"] = [join(parent(file), stem(file)) for file in files]
+    columns["index"] = [_INDEX] * len(files)
+    return [_filled(template, columns, at, matched.place) for at in range(len(files))]
+
+
+def _stated_keys(keys: list[str], files: list[str], lengths: Indices | None) -> tuple[Column, Column, dict[str, Coded]]:
+    pieces = [key.partition(_INDEX) for key in keys]
+    bare = [head.removesuffix(":") if index else head for head, index, _ in pieces]
     # A table may give a file's extension, though its key has none.
-    named = [name + suffix(file) if leaf(name) == stem(file) else name for name, file in zip(bare, files, strict=True)]
-    if lengths is None:
-        return InMemory(named), InMemory(bare), {_BARE_KEY: Coded.of(bare)}
-    pieces = zip((key.partition(_INDEX) for key in keys), lengths.tolist(), strict=True)
-    numbered = Concatenated([Numbered(head, length, tail) for (head, _, tail), length in pieces])
-    return InMemory(named), numbered, {_BARE_KEY: Coded.of(bare)}
+    names = [name + suffix(file) if leaf(name) == stem(file) else name for name, file in zip(bare, files, strict=True)]
+    column: Column = InMemory(bare)
+    if lengths is not None:
+        counted = zip(pieces, lengths.tolist(), strict=True)
+        column = Concatenated([Numbered(head, length, tail) for (head, _, tail), length in counted])
+    return InMemory(names), column, {_BARE_KEY: Coded.of(bare)}
 
 
 def _filled(template: str, columns: dict[str, list[Any]], at: int, place: str) -> str:
     def value(match: re.Match[str]) -> str:
         if match[2] is not None and match[2] not in columns:
-            raise DatasetError(
+            raise RecipeError(
                 f"{place}: `key` has {match[0]}. The nearest placeholders are {nearest(match[2], columns)}."
             )
         return match[1] or columns[str(match[2])][at]
@@ -207,9 +220,11 @@ def _of_table(matched: Matched) -> tuple[Samples, Indices]:
     """A sample for each row."""
     rows = Rows.of(matched)
     whole, absent = np.arange(len(rows)), Bad("it has no row")
+    if not rows.sources:
+        raise RecipeError(f"{matched.place}: takes no column of {rows.title()}. Name some in `columns`.")
     shares = [rows.share(name, whole, absent) for name in rows.sources]
     values = {name: column.at(rows.file_ids) for name, column in matched.values.items()}
-    values |= {share.name: column for share in shares if isinstance(column := share.parts[0][1], Coded)}
+    values |= {share.name: share.text for share in shares if share.text is not None}
     names = InMemory(rows.keys if matched.rule.key else [rows.where(row) for row in range(len(rows))])
     if matched.rule.key:
         shares.append(Share("key", [(KEY, names)], whole, absent, fallback=True))

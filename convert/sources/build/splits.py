@@ -1,17 +1,17 @@
-"""Dealing the samples into splits, and putting each field together from the rules that give it."""
+"""Putting each field of a split together from the rules that give it."""
 
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from convert.sources.build.items import Share, grouped
+from convert.sources.build.items import Share, grouped, marked
 from convert.sources.build.masks import Blanks
 from convert.sources.files.blobs import Files
 from convert.values.columns import Bad, Coded, Column, Concatenated, Converted, Entry, Runs, Selected
 from convert.values.fields import MismatchError, widen
 from readers.errors import DatasetError
-from readers.schema import Field, Indices
+from readers.schema import Array, Field, Indices
 
 Entries = dict[str, Entry]
 
@@ -20,37 +20,39 @@ def fields_of(shares: list[Share], rows: Indices, lengths: Indices | None) -> tu
     """The fields of the samples in `rows`, and which of those lack a value that the others have."""
     entries: Entries = {}
     lacking: dict[Bad, Indices] = {}
+    lengths = None if lengths is None else lengths[rows]
     for name, places in grouped([share.name for share in shares]).items():
-        present = [(share, at) for share in map(shares.__getitem__, places) if _gives(share, at := share.at[rows])]
-        present = [pair for pair in present if not pair[0].fallback] or present
-        if present:
-            entries[name], missed = _combined(present, lengths if lengths is None else lengths[rows], entries)
-            lacking |= {present[-1][0].absent: rows[missed]} if len(missed) else {}
+        givers = [shares[place] for place in places if _gives(shares[place], rows)]
+        givers = [share for share in givers if not share.fallback] or givers
+        if givers:
+            entries[name], missed = _combined(givers, rows, lengths, entries)
+            if len(missed) and not givers[-1].fill:
+                lacking[givers[-1].absent] = rows[missed]
     return entries, lacking
 
 
-def _gives(share: Share, at: Indices) -> bool:
+def _gives(share: Share, rows: Indices) -> bool:
     """A column that is blank throughout a split, as a test split's label may be, is not a field of it."""
-    column = share.parts[0][1]
-    if len(share.parts) == 1 and isinstance(column, Coded) and not share.sliced:
-        return bool(np.append(column.where(lambda value: value != ""), False)[at].any())
-    return bool((at >= 0).any())
+    if share.text is not None and not share.sliced:
+        return bool(marked(share.text.where(lambda value: value != ""), share.at[rows]).any())
+    return bool((share.at[rows] >= 0).any())
 
 
-def _combined(present: list[tuple[Share, Indices]], lengths: Indices | None, earlier: Entries) -> tuple[Entry, Indices]:
-    """Where several rules give a sample the field, the last counts."""
-    last, at = present[-1][0], present[0][1]
-    parts, steps = list(present[0][0].parts), np.full(len(at), present[0][0].sliced)
-    for share, own in present[1:]:
-        at, steps = np.where(own < 0, at, own + _length(parts)), np.where(own < 0, steps, share.sliced)
+def _combined(givers: list[Share], rows: Indices, lengths: Indices | None, earlier: Entries) -> tuple[Entry, Indices]:
+    """The field, and which of `rows` no rule gives it. Where several do, the last counts."""
+    parts, at, steps = list(givers[0].parts), givers[0].at[rows], np.full(len(rows), givers[0].sliced)
+    for share in givers[1:]:
+        own = share.at[rows]
+        at[own >= 0], steps[own >= 0] = own[own >= 0] + _length(parts), share.sliced
         parts += share.parts
     missed = np.flatnonzero(at < 0)
     if len(missed):
-        filler = _filler(last, parts, earlier, missed)
-        at, steps = at.copy(), np.where(at < 0, False, steps)
-        at[missed] = _length(parts) + np.arange(len(missed)) % len(filler[1])
+        filler = _filler(givers[-1], parts, earlier, missed)
+        at[missed], steps[missed] = _length(parts) + np.arange(len(missed)) % len(filler[1]), False
         parts.append(filler)
-    return _entry(parts, at, lengths, steps), missed[:0] if last.fill else missed
+    if len(parts) > 1:
+        parts, at = _used(parts, at)
+    return (_covering([field for field, _ in parts]), _column(parts, at, lengths, steps)), missed
 
 
 def _length(parts: list[Entry]) -> int:
@@ -69,24 +71,30 @@ def _filler(share: Share, parts: list[Entry], earlier: Entries, missed: Indices)
     return field, Coded.of([share.absent], True) if isinstance(column, Coded) else Files([share.absent])
 
 
-def _entry(parts: list[Entry], at: Indices, lengths: Indices | None, steps: Indices) -> Entry:
-    if len(parts) > 1:  # those of other splits must not widen the field
-        starts = np.cumsum([0] + [len(column) for _, column in parts])
-        owners = np.minimum(starts.searchsorted(at, side="right") - 1, len(parts) - 1)
-        used = np.flatnonzero(np.bincount(owners))
-        parts = [parts[number] for number in used.tolist()]
-        sizes = np.diff(starts)[used]
-        at = at - starts[owners] + (sizes.cumsum() - sizes)[used.searchsorted(owners)]
-    field, columns = _covering([field for field, _ in parts]), [column for _, column in parts]
+def _used(parts: list[Entry], at: Indices) -> tuple[list[Entry], Indices]:
+    """Without the parts that only other splits use, which must not widen the field."""
+    starts = np.cumsum([0] + [len(column) for _, column in parts])
+    owners = np.minimum(starts.searchsorted(at, side="right") - 1, len(parts) - 1)
+    used = np.flatnonzero(np.bincount(owners))
+    sizes = np.diff(starts)[used]
+    new_starts = (sizes.cumsum() - sizes)[used.searchsorted(owners)]
+    return [parts[number] for number in used.tolist()], at - starts[owners] + new_starts
+
+
+def _column(parts: list[Entry], at: Indices, lengths: Indices | None, steps: Array) -> Column:
+    columns = [column for _, column in parts]
     coded = [column for column in columns if isinstance(column, Coded)]
     whole: Column = columns[0] if len(columns) == 1 else Concatenated(columns)
-    runs = None if lengths is None else Runs(whole, at, lengths, steps.astype(np.int64))
-    if len(coded) == len(columns):
-        return field, Coded.joined(coded).at(at if runs is None else runs.positions(np.arange(len(runs))))
     if lengths is None:
-        return field, whole if len(at) == len(whole) and np.all(at[1:] > at[:-1]) else Selected(whole, at)
+        if len(coded) == len(columns):
+            return Coded.joined(coded).at(at)
+        in_order = len(at) == len(whole) and np.all(at[1:] > at[:-1])
+        return whole if in_order else Selected(whole, at)
+    runs = Runs(whole, at, lengths, steps.astype(np.int64))
+    if len(coded) == len(columns):
+        return Coded.joined(coded).at(runs.positions(np.arange(len(runs))))
     in_order = steps.all() and lengths.sum() == len(whole) and np.array_equal(at, lengths.cumsum() - lengths)
-    return field, whole if in_order or runs is None else runs
+    return whole if in_order else runs
 
 
 def _covering(fields: list[Field]) -> Field:
