@@ -11,7 +11,7 @@ from convert.values.columns import Bad, image_files, label
 from convert.values.fields import MismatchError, dtype_name
 from convert.values.image_headers import image_type, natural_mode
 from readers import images
-from readers.schema import PICTURE_KINDS, Field, is_picture_shape
+from readers.schema import PICTURE_KINDS, Field, Shape, is_picture_shape
 
 
 def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, Any]:
@@ -29,7 +29,7 @@ def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, An
         return _describe_pil(name, _picture_kind(name, known), value)
     array = _as_array(value)
     dtype = dtype_name(array.dtype)
-    kind = _array_kind(name, array, known)
+    kind = array_kind(name, array.dtype, array.shape, known)
     if kind != "label":
         return Field(name, kind, dtype, array.shape), array
     if array > np.iinfo(np.int64).max:
@@ -37,16 +37,18 @@ def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, An
     return label(name), array.astype(np.int64)
 
 
-def _array_kind(name: str, array: Any, known: str | None) -> str:
+def array_kind(name: str, dtype: np.dtype[Any], shape: Shape, known: str | None = None) -> str:
+    """The kind of one sample's value, judged without the sample's other fields. `known` is its kind until now."""
+
     def is_a(kind: str, seems: bool) -> bool:
         return known == kind or (known is None and seems)
 
-    if array.dtype.kind in "iu" and not array.ndim and is_a("label", naming.is_label(name)):
+    if dtype.kind in "iu" and not shape and is_a("label", naming.is_label(name)):
         return "label"
-    if array.dtype.kind in "iu" and array.ndim > 1 and is_a("mask", naming.is_mask(name)):
+    if dtype.kind in "iu" and len(shape) > 1 and is_a("mask", naming.is_mask(name)):
         return "mask"
-    pictorial = array.dtype == np.uint8 and (array.ndim == 3 or naming.is_image(name))
-    return "image" if is_picture_shape(array.shape) and is_a("image", pictorial) else "array"
+    pictorial = dtype == np.uint8 and (len(shape) == 3 or naming.is_image(name))
+    return "image" if is_picture_shape(shape) and is_a("image", pictorial) else "array"
 
 
 def _describe_pil(name: str, kind: str, image: Any) -> tuple[Field, Any]:
@@ -70,7 +72,9 @@ def as_boxes(field: Field, others: Iterable[Field]) -> Field:
 
 
 def _picture_kind(name: str, known: str | None) -> str:
-    return known if known in PICTURE_KINDS else "mask" if naming.is_mask(name) else "image"
+    if known in PICTURE_KINDS:
+        return known
+    return "mask" if naming.is_mask(name) else "image"
 
 
 def _as_array(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import math
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -77,6 +77,19 @@ def cast(dtype: np.dtype[Any], values: Any) -> Array:
     return values.astype(dtype, copy=False)
 
 
+def strides(shape: Sequence[int], itemsize: int, fortran: bool = False) -> list[int]:
+    return [itemsize * math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def sliced(
+    blob: Blob, offset: int, dtype: np.dtype[Any], shape: Sequence[int], steps: Sequence[int], axis: int | None
+) -> Column:
+    """An uncompressed array's slices along `axis`, or for None the whole as one value."""
+    shape, steps = list(shape), list(steps)
+    length, step = (1, 0) if axis is None else (shape.pop(axis), steps.pop(axis))
+    return RawArray(blob, offset, dtype, (length, *shape), (step, *steps))
+
+
 @dataclass(frozen=True)
 class Flat:
     """`offset` counts bytes of the content, after decompression."""
@@ -114,12 +127,8 @@ class Flat:
         if self.compressed:
             copy = to_scratch(self.blob.name, self.blocks(), scratch)
             return replace(self, blob=copy, compressed=False).column(scratch, axis)
-        sizes = list(self.shape)
-        steps = [
-            self.dtype.itemsize * math.prod(sizes[:at] if self.fortran else sizes[at + 1 :]) for at in range(len(sizes))
-        ]
-        length, step = (1, 0) if axis is None else (sizes.pop(axis), steps.pop(axis))
-        return RawArray(self.blob, self.offset, self.dtype, (length, *sizes), (step, *steps))
+        steps = strides(self.shape, self.dtype.itemsize, self.fortran)
+        return sliced(self.blob, self.offset, self.dtype, self.shape, steps, axis)
 
 
 class _Inflated(Column):

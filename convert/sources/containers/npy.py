@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from convert.sources.containers.flat import sliced, strides
 from convert.sources.containers.stored import Container, Stored, members
 from convert.sources.files.archives import Budget, zip_members
-from convert.sources.files.blobs import Blob, RawArray
+from convert.sources.files.blobs import Blob
 from convert.sources.files.tree import make_seekable
 from convert.values.columns import Column
 from convert.values.names import join
@@ -57,17 +58,15 @@ def in_place(
     fortran: bool,
 ) -> list[Stored]:
     """The items of an array whose bytes begin at `start` of the seekable file that `local` gives."""
-    strides = [dtype.itemsize * math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape))]
 
     def open_member(names: tuple[str, ...], kind: np.dtype[Any], axis: int | None) -> Column:
-        offset, inner, sizes, steps = 0, dtype, list(shape), list(strides)
+        offset, inner, steps = start, dtype, strides(shape, dtype.itemsize, fortran)
         for name in names:
             columns: Any = inner.base.fields
             inner, at = columns[name][:2]
-            offset, sizes = offset + at, sizes + list(inner.shape)
-            steps += [inner.base.itemsize * math.prod(inner.shape[axis + 1 :]) for axis in range(len(inner.shape))]
-        first = (1, 0) if axis is None else (sizes.pop(axis), steps.pop(axis))
-        return RawArray(local(), start + offset, kind.base, (first[0], *sizes), (first[1], *steps))
+            offset += at
+            steps += strides(inner.shape, inner.base.itemsize)
+        return sliced(local(), offset, kind.base, shape + kind.shape, steps, axis)
 
     return [
         Stored(file, join(path, "/".join(names)), shape + kind.shape, kind.base, partial(open_member, names, kind))

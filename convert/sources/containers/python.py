@@ -60,7 +60,7 @@ def spool_samples(data: Any, split: str, scratch: str, mode: str | None) -> tupl
                 spools[name].add(value)
     if not seen.fields:
         raise DatasetError(f"{where} has no samples.")
-    fields = tuple(map(partial(_with_classes, data, known), seen.fields))
+    fields = tuple(map(partial(_with_meaning, data, known), seen.fields))
     state.update(ascii(fields).encode())
     source = Source({split: Split.of(seen.entry(field, spools[field.name].column(), mode) for field in fields)})
     if not mode and any(len(own) > 1 and (4,) in own for own in seen.channels.values()):
@@ -144,18 +144,16 @@ def _expect_stored_alike(fields: tuple[Field, ...], found: tuple[Field, ...], wh
         raise DatasetError(f"{where}: a field holds image files in some samples and something else in others.")
 
 
-def _with_classes(data: Any, known: dict[str, Field], field: Field) -> Field:
-    """Class names from one of our own datasets, or from `.classes` as torchvision's have it."""
-    names = (
-        known[field.name].classes
-        if field.name in known
-        else getattr(data, "classes", None)
-        if field.name == "label"
-        else None
-    )
-    if isinstance(names, Mapping) and field.kind == "label":
+def _with_meaning(data: Any, known: dict[str, Field], field: Field) -> Field:
+    """The classes and role that one of our own datasets gives it, or `.classes` as torchvision's have it."""
+    if was := known.get(field.name):
+        return replace(field, classes=was.classes, role=was.role) if was.kind == field.kind else field
+    names = getattr(data, "classes", None)
+    if names is None or (field.name, field.kind) != ("label", "label"):
+        return field
+    if isinstance(names, Mapping):
         by_id = names if all(isinstance(key, Integral) for key in names) else {n: name for name, n in names.items()}
         if by_id.keys() != set(range(len(names))):
             raise DatasetError("the Python source's .classes must be a list, or a dict that numbers the names from 0.")
         names = [by_id[number] for number in range(len(names))]
-    return replace(field, classes=tuple(map(str, names))) if field.kind == "label" and names is not None else field
+    return replace(field, classes=tuple(map(str, names)))

@@ -3,10 +3,11 @@
 import re
 import zlib
 
+from convert.sources.containers.idx import is_idx
 from convert.sources.containers.pixel_layout import is_pixel_table
 from convert.sources.containers.tfrecord_framing import is_tfrecord
 from convert.sources.files import tar
-from convert.sources.files.archives import COMPRESSED
+from convert.sources.files.archives import COMPRESSED, foreign
 from convert.sources.files.blobs import Blob
 from convert.values import lmdb_pages
 from convert.values.image_headers import image_type, impostor
@@ -39,7 +40,6 @@ _SIGNATURES = {
     "dicom": rb".{128}DICM",
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
-_IDX = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04][\0-\x0f]")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEAD_BYTES = 4096 + len(_HDF5)
 
@@ -54,7 +54,7 @@ def sniff(path: str, blob: Blob) -> tuple[str, str | None]:
         return found, None
     if promised == "hdf5" and _has_long_user_block(blob):
         return promised, None
-    otherwise = promised and f"it is named {suffix(path)}, but its content is something else"
+    otherwise = promised and (foreign(head) or f"it is named {suffix(path)}, but its content is something else")
     return promised or found, impostor(head) or otherwise
 
 
@@ -82,7 +82,9 @@ def _type(name: str, head: bytes) -> str:
         return "hdf5"
     if name.endswith(".bin") and not impostor(head):
         return "binary"
-    return "picture" if image_type(head) else "idx" if _IDX.match(head) else "other"
+    if image_type(head):
+        return "picture"
+    return "idx" if is_idx(head) else "other"
 
 
 def _by_signature(head: bytes) -> str | None:
@@ -94,11 +96,12 @@ def _by_signature(head: bytes) -> str | None:
 
 
 def _read_while_gzipped(head: bytes) -> str | None:
+    """Judged from the head alone, so that a remote file costs one request."""
     try:
         inner = zlib.decompressobj(31).decompress(head, 512)
     except zlib.error:
         return None
-    found = "idx" if _IDX.match(inner) else _by_signature(inner)
+    found = "idx" if is_idx(inner) else _by_signature(inner)
     return found if found in ("idx", "nifti", "tfrecord") else None
 
 

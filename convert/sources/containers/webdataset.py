@@ -10,20 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from convert.sources.containers.signatures import PICTURE_SUFFIXES
 from convert.sources.containers.stored import Container, records
 from convert.sources.files.blobs import Blob, Files
 from convert.values.columns import Bad, Column, Converted, Entry, InMemory, image_files, label
 from convert.values.conversions import as_text, each
 from convert.values.image_headers import image_type
+from convert.values.names import as_key
+from convert.values.words import LABEL_MEMBERS, TEXT_MEMBERS
 from readers import limits
 from readers.schema import DTYPES, Field
 
-_IMAGES = (
-    *("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "ppm", "pgm", "pbm", "jpe", "jfif"),
-    *("avif", "avifs", "apng", "mpo", "jp2", "j2k", "heic", "heif", "jxl"),
-)
-_LABELS = ("cls", "cls2", "class", "index", "inx", "id")
-_TEXTS = ("txt", "text", "json", "jsn", "transcript", "xml", "csv")
+_IMAGES = frozenset(suffix[1:] for suffix in PICTURE_SUFFIXES)
 _PICKLES = ("pkl", "pickle", "pyd", "pth")
 Sample = tuple[str, dict[str, Blob]]
 
@@ -43,7 +41,7 @@ def open_shard(name: str, members: list[tuple[str, Blob]]) -> Container:
             container.warnings.append(
                 f"the .{suffix} members are pickles, which dsferry never runs; they are kept as bytes"
             )
-    keys = [key.encode(errors="surrogateescape").decode(errors="backslashreplace") for key, _ in samples]
+    keys = [as_key(key) for key, _ in samples]
     container.arrays.append(records(name, "__key__", Field("__key__", "text"), InMemory(keys)))
     return container
 
@@ -121,9 +119,9 @@ def _entry(name: str, blobs: list[Blob | Bad]) -> Entry:
     few = [data for data in column.read(present[:8]) if isinstance(data, bytes)]
     if any(map(image_type, few)):
         return image_files(name), column
-    if kind in _LABELS and not all(isinstance(_integer(data), Bad) for data in few):
+    if kind in LABEL_MEMBERS and not all(isinstance(_integer(data), Bad) for data in few):
         return label(name), Converted(column, partial(each, _integer))
-    if kind in _TEXTS + _LABELS:
+    if kind in TEXT_MEMBERS or kind in LABEL_MEMBERS:
         return Field(name, "text"), Converted(column, partial(each, as_text))
     return _arrays(name, column, few) if kind == "npy" else (Field(name, "bytes"), column)
 

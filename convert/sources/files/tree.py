@@ -17,6 +17,8 @@ from readers.storage import remote
 from readers.storage.urls import is_url, redact
 
 _JUNK = frozenset({"__MACOSX", "Thumbs.db", "thumbs.db", "desktop.ini", "Desktop.ini", "@eaDir", "lost+found"})
+# Spark's unfinished output, and the summaries of a Parquet table, which repeat its files' footers.
+_JUNK |= {"_temporary", "_metadata", "_common_metadata", "_SUCCESS"}
 
 
 def is_junk(name: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from convert.sources.guess.bundles import Bundle, Item
+from convert.sources.guess.bundles import Axes, Bundle, Item
 from convert.sources.guess.trail import NoReadingError, Trail, Weight
 from convert.values import words
 from convert.values.names import leaf
@@ -11,15 +11,14 @@ from readers.errors import DatasetError
 from readers.text import listed
 
 AS_CLASSES = "--sample-axis 0 --label-regex '(.+):'"
+MATLAB_HDF5 = "matlab 7.3"
+_CHANNELS = (1, 3, 4)
 
 
 def _has_mask(bundle: Bundle, rank: int) -> bool:
     """Whether it has a picture, and beside it a mask of the same size with `rank` dimensions."""
-    masks = [
-        i.shape
-        for name, i in bundle.arrays.items()
-        if words.is_mask(name) and len(i.shape) == rank and min(i.shape) > 1
-    ]
+    named = [item.shape for name, item in bundle.arrays.items() if words.is_mask(name)]
+    masks = [shape for shape in named if len(shape) == rank and min(shape) > 1]
     others = [item.shape for name, item in bundle.arrays.items() if not words.is_mask(name)]
     return any(mask in (shape, shape[:-1], shape[1:]) for mask in masks for shape in others)
 
@@ -43,30 +42,56 @@ def _labels_last_axis(bundle: Bundle, main: Item) -> bool:
     return bool(fitting) and not any(shape[:1] == main.shape[:1] != (1,) for shape in labels)
 
 
-def choose(bundles: list[Bundle], several: bool, last: bool, trail: Trail) -> int | None:
-    """The sample axis, or None if each bundle is one sample.
-
-    `several` means that some split has several bundles, and `last` that the format stacks pictures along the last axis.
-    """
+def choose(bundles: list[Bundle], several: bool, writer: str, trail: Trail) -> int | None:
+    """The sample axis, or None if each bundle is one sample. `several` means that some split has several bundles."""
     bundle = bundles[0]
     name, main = _main(bundle)
-    rank, flat_mask = len(main.shape), _has_mask(bundle, 2)
-    beside = [item.shape for own, item in bundle.arrays.items() if item is not main and not words.is_statistic(own)]
-    # A label for each row shows that the rows are samples.
-    if rank and not flat_mask and {(main.shape[0],), (main.shape[0], 1)}.intersection(beside):
-        return 0
-    by_format = last and rank > 2 and not several and main.shape[-1] > 4 and min(main.shape[:2]) > 4
-    if not flat_mask and (by_format or ((not several or rank == 4) and _labels_last_axis(bundle, main))):
-        trail.because("the samples lie along the last axis, as MATLAB stores them")
-        return -1
-    plural = _is_plural(bundle, several)
-    if flat_mask and not plural and (several or words.is_image(name)):
+    if not main.shape:
         return None
-    return _of_several(bundles, plural, trail) if several and rank else 0 if rank else None
+    plural = _is_plural(bundle, several)
+    if _has_mask(bundle, 2):
+        if not plural and (several or words.is_image(name)):
+            return None
+    elif (axis := _evident_axis(bundle, several, writer, trail)) is not None:
+        if axis == -1:
+            trail.because("the samples lie along the last axis, as MATLAB stores them")
+        return axis
+    return _of_several(bundles, plural, trail) if several else 0
+
+
+def _evident_axis(bundle: Bundle, several: bool, writer: str, trail: Trail) -> int | None:
+    """A value for each row shows that the rows are samples, and likewise for the last axis."""
+    main = _main(bundle)[1]
+    rows, is_matlab = main.shape[0], writer in ("matlab", MATLAB_HDF5)
+    beside = {item.shape for name, item in bundle.arrays.items() if item is not main and not words.is_statistic(name)}
+    # MATLAB has no flat arrays, so a list may as well lie as one row.
+    if beside & {(rows,), (rows, 1)} or (is_matlab and (1, rows) in beside):
+        if is_matlab and several and rows == 1:
+            return None
+        return _either_end(main, trail) if is_matlab and len(main.shape) > 2 and rows == main.shape[-1] else 0
+    if (not several or len(main.shape) == 4) and _labels_last_axis(bundle, main):
+        return -1
+    if several or not is_matlab:
+        return None
+    if len(main.shape) > 2:
+        return -1 if min(*main.shape[:2], main.shape[-1]) > max(_CHANNELS) else None
+    if writer == MATLAB_HDF5 and len(main.shape) == 2 and main.shape[1] > 1:  # as release 1.0.0 read it
+        text = f"{main.array.file}: the samples of {main.array.describe()} could be its columns or its rows"
+        return 0 if trail.choose(Weight.WARN, text, "each column is a sample", "each row is a sample") else -1
+    return None
+
+
+def _either_end(main: Item, trail: Trail) -> int:
+    """Where the labels fit both the first axis and the last."""
+    if len(main.shape) == 4 and (main.shape[2] in _CHANNELS) != (main.shape[3] in _CHANNELS):
+        return -1 if main.shape[2] in _CHANNELS else 0
+    text = f"{main.array.file}: the samples of {main.array.describe()} could lie along either end"
+    answers = "they lie along the last axis (--sample-axis -1)", "they lie along the first (--sample-axis 0)"
+    return 0 if trail.choose(Weight.ASK, text, *answers) else -1
 
 
 def _is_picture(name: str, item: Item) -> bool:
-    return (len(item.shape) == 3 and item.shape[2] in (1, 3, 4)) or (len(item.shape) == 2 and words.is_image(name))
+    return (len(item.shape) == 3 and item.shape[2] in _CHANNELS) or (len(item.shape) == 2 and words.is_image(name))
 
 
 def _is_plural(bundle: Bundle, several: bool) -> bool:
@@ -83,27 +108,31 @@ def _is_plural(bundle: Bundle, several: bool) -> bool:
 def _of_several(bundles: list[Bundle], plural: bool, trail: Trail) -> int | None:
     bundle = bundles[0]
     name, main = _main(bundle)
-    one_label = any(
-        words.is_label(own) and set(item.shape) <= {1} for own, item in bundle.arrays.items() if item is not main
-    )
-    if (_is_picture(name, main) and not plural) or one_label or any(map(words.is_label, bundle.attributes)):
+    labels = [item for own, item in bundle.arrays.items() if words.is_label(own) and item is not main]
+    one_label = any(set(item.shape) <= {1} for item in labels) or any(map(words.is_label, bundle.attributes))
+    if one_label or (_is_picture(name, main) and not plural):
         return None
     shapes = {_main(other)[1].shape for other in bundles}
     same_rest = len({shape[1:] for shape in shapes}) == 1
     if words.has(bundle.key, words.PARTS) or (same_rest and (plural or _are_stacks(bundles, len(shapes) > 1))):
         return 0
+    return _asked(bundles, shapes, trail)
+
+
+def _asked(bundles: list[Bundle], shapes: set[tuple[int, ...]], trail: Trail) -> int | None:
+    """`shapes` are those of the bundles' main arrays."""
+    bundle, main = bundles[0], _main(bundles[0])[1]
+    square = shapes == {(main.shape[0], main.shape[0])}
+    unstackable = len({shape[1:] for shape in shapes}) > 1
+    clear = square or unstackable or _has_mask(bundle, 3) or len({other.folder for other in bundles}) > 1
+    answers = {None: "one sample each (--sample-axis none)", 0: "stacks of samples (--sample-axis 0)"}
+    if _labels_last_axis(bundle, main):
+        answers[-1] = "stacks along the last axis (--sample-axis -1)"
     text = f"{main.array.file}: {main.array.describe()} could be one sample or a stack of {main.shape[0]}"
-    square = len(shapes) == 1 and len(main.shape) == 2 and main.shape[0] == main.shape[1]
-    clear = square or _has_mask(bundle, 3) or not same_rest or len({other.folder for other in bundles}) > 1
-    answers = [
-        "one sample each (--sample-axis none)",
-        "stacks of samples (--sample-axis 0)",
-        "stacks along the last axis (--sample-axis -1)",
-    ]
-    answer = trail.choose(Weight.OFFER if clear else Weight.ASK, text, *answers[: 2 + _labels_last_axis(bundle, main)])
-    if len(main.shape) > 2 and not answer:
+    axis = list(answers)[trail.choose(Weight.OFFER if clear else Weight.ASK, text, *answers.values())]
+    if axis is None and len(main.shape) > 2:
         trail.because("each volume is one sample; --sample-axis 0 would cut them into slices")
-    return [None, 0, -1][answer]
+    return axis
 
 
 def _are_stacks(bundles: list[Bundle], uneven: bool) -> bool:
@@ -129,7 +158,7 @@ def _axis_in(item: Item, axis: int, main: Item) -> int | None:
     return fitting[-1] if fitting and (is_vector or (place and len(fitting) == 1)) else None
 
 
-def per_sample(bundle: Bundle, axis: int | None, picked: bool) -> dict[str, int | None]:
+def per_sample(bundle: Bundle, axis: int | None, picked: bool) -> Axes:
     """The bundle's fields, each with its own sample axis."""
     if axis is None:
         return dict.fromkeys(bundle.arrays)
@@ -137,7 +166,7 @@ def per_sample(bundle: Bundle, axis: int | None, picked: bool) -> dict[str, int 
     if not -len(main.shape) <= axis < len(main.shape):
         raise DatasetError(f"{main.array.file}: --sample-axis {axis} is beyond {main.array.describe()}.")
     axes = {name: _axis_in(item, axis, main) for name, item in bundle.arrays.items()}
-    fields: dict[str, int | None] = {name: at for name, at in axes.items() if at is not None}
+    fields: Axes = {name: at for name, at in axes.items() if at is not None}
     length, size = main.shape[axis], sum(bundle.arrays[name].array.size for name in fields)
     for name, item in bundle.arrays.items():
         if name not in fields and (picked or _is_meant(name, item, length, size)):
@@ -148,10 +177,12 @@ def per_sample(bundle: Bundle, axis: int | None, picked: bool) -> dict[str, int 
 
 def _is_meant(name: str, item: Item, length: int, size: int) -> bool:
     """Whether an array of another length is too large, or too near the others, to describe them."""
-    if words.is_statistic(name) or not item.shape:
-        return not words.is_statistic(name) and bool(item.array.problem)
+    if words.is_statistic(name):
+        return False
+    if item.array.problem or not item.shape:
+        return bool(item.array.problem)
     near = length > 10 and abs(item.shape[0] - length) <= length / 10
-    return bool(item.array.problem) or words.is_mask(name) or words.is_data(name) or near or 10 * item.array.size > size
+    return near or words.is_mask(name) or words.is_data(name) or 10 * item.array.size > size
 
 
 def are_alike(bundle: Bundle) -> bool:
@@ -166,13 +197,11 @@ def _uneven(bundle: Bundle, main: Item) -> str:
     for name, item in bundle.arrays.items():
         by_length[item.shape[:1]].append(name)
     plain = [name for name in by_length[main.shape[:1]] if re.fullmatch(r"[\w/-]+", name)]
-    flags = (
-        " ".join(f"--field {re.sub(r'[^A-Za-z0-9_]+', '_', name)}={name}" for name in plain[:3]) or "--field NAME=ARRAY"
-    )
+    flags = " ".join(f"--field {re.sub(r'[^A-Za-z0-9_]+', '_', name)}={name}" for name in plain[:3])
     described = listed([item.array.describe() for item in bundle.arrays.values()], 12).replace("'", "")
     advice = [f"{main.array.file}: its arrays differ in length: {described}."]
     if len({item.shape[-1:] for item in bundle.arrays.values()}) == 1 or _labels_last_axis(bundle, main):
         advice.append("If the samples lie along the last axis, pass --sample-axis -1.")
     if are_alike(bundle):
         advice.append(f"If each holds one class, pass {AS_CLASSES}.")
-    return " ".join([*advice, f"Pick those that belong together, as in {flags}."])
+    return " ".join([*advice, f"Pick those that belong together, as in {flags or '--field NAME=ARRAY'}."])

@@ -5,16 +5,19 @@ import re
 
 import numpy as np
 
-from convert.sources.guess import arrays, splits
-from convert.sources.guess.bundles import Bundle, Item, recipe_for
-from convert.sources.guess.claims import generalise, literal, loosely, merged
+from convert.sources.guess import arrays, regrouping, splits
+from convert.sources.guess.bundles import Bundle, Item, all_items, items_of, key_of
+from convert.sources.guess.claims import ignoring, literal, merged
+from convert.sources.guess.spelling import recipe_for
 from convert.sources.guess.trail import Trail
-from convert.sources.inventory import Inventory, item_path
-from convert.sources.recipe import ColumnName, FieldSpec, Raw, Recipe, Rule
+from convert.sources.inventory import Inventory
+from convert.sources.patterns import INSIDE
+from convert.sources.pins import Pins
+from convert.sources.recipe import FieldSpec, Raw, Recipe, Rule
 from convert.sources.tables.class_lists import read_class_names
 from convert.values import words
 from convert.values.labels import expect_in_range
-from convert.values.names import as_key, join, leaf, parent, stem
+from convert.values.names import leaf, parent
 from readers.errors import DatasetError
 from readers.text import listed
 
@@ -24,6 +27,14 @@ _RECORDS = {
     _PIXELS + 1: {"label": "uint8", "image": "uint8 3x32x32"},
     _PIXELS + 2: {"coarse_label": "uint8", "label": "uint8", "image": "uint8 3x32x32"},
 }
+# For each field, what a batch may call it, best first.
+_SOURCES = {
+    "image": ("data", "image"),
+    **{field: (*keys, field) for field, (keys, _) in words.BATCH_LABELS.items()},
+    "key": ("filenames",),
+}
+# By file, and then by name.
+_Items = dict[str, dict[str, Item]]
 
 
 def paths_of(inventory: Inventory) -> list[str]:
@@ -36,96 +47,120 @@ def _sizes(inventory: Inventory, path: str) -> list[int]:
     return [record for record in _RECORDS if (size := inventory.blob(path).size) and size % record == 0]
 
 
+def are_batches(inventory: Inventory) -> bool:
+    """Pickled dicts of any other form are arrays like all others."""
+    paths = paths_of(inventory)
+    if not paths or any(inventory.types[path] == "binary" or _BATCH_NAME.fullmatch(leaf(path)) for path in paths):
+        return True
+    for path, container in zip(paths, inventory.containers(paths), strict=True):
+        fields = _fields(items_of(path, container))
+        if "label" in fields and "image" in fields and fields["image"].name == "data" and _picture(fields["image"]):
+            return True
+    return False
+
+
 def read_batches(inventory: Inventory, trail: Trail) -> Recipe:
+    if not are_batches(inventory):
+        return arrays.read_arrays(inventory, inventory.paths("pickled"), False, Pins(), trail)
     paths = paths_of(inventory) or inventory.paths("binary")
-    for path in filter(lambda path: _BATCH_NAME.fullmatch(leaf(path)), inventory.paths("other")):
-        raise DatasetError(
-            f"{inventory.tree.shown(path)}: {inventory.impostors.get(path, 'it is not a pickle of protocol 2 to 5')}."
-        )
-    if len(folders := sorted(set(map(parent, paths)))) > 1 and not all(map(words.split_in, folders)):
-        raise DatasetError(f"{inventory.tree.name}: has CIFAR files in several folders ({listed(folders)}). Name one.")
-    binary = [path for path in paths if inventory.types[path] == "binary"]
-    texts = {leaf(path): path for path in inventory.paths("other") if parent(path) == folders[0]}
-    raw = _raw(inventory, binary, "coarse_label_names.txt" in texts) if binary else None
-    items = {
-        path: {
-            a.path: Item(item_path(path, a), path, a.path, a)
-            for a in inventory.containers([path], raw if path in binary else None)[0].arrays
-        }
-        for path in paths
-    }
-    lists = {name: item.path for own in items.values() for name, item in own.items()} | texts
-    classes = {
-        field: next((lists[n] for n in names if n in lists), None) for field, (_, names) in words.BATCH_LABELS.items()
-    }
-    found = _bundles(inventory, items, set(classes.values()), trail)
-    columns: dict[str, ColumnName | tuple[ColumnName, ...]] = {
-        n: i.name for n, i in found[0].arrays.items() if n != i.name or "coarse_label" in found[0].arrays
-    }
-    used = {item.path for bundle in found for item in bundle.arrays.values()}
-    rest = {
-        i.path: "" if i.path in classes.values() else "ignore"
-        for own in items.values()
-        for i in own.values()
-        if i.path not in used
-    }
-    rule = Rule(columns=columns or None, key="{path}:{index}" if any("key" not in b.arrays for b in found) else None)
-    recipe = recipe_for(found, [dict.fromkeys(bundle.arrays, 0) for bundle in found], rule, False, rest)
-    specs = {"image": _picture(found[0].arrays["image"])}
-    specs |= {
-        f: FieldSpec(kind="label", classes=own and literal(own).replace("\\:/", ":/"))
-        for f, own in classes.items()
-        if f in found[0].arrays
-    }
-    names = _class_names(inventory, classes["label"], items)
-    for array in (bundle.arrays["label"].array for bundle in found if names and bundle.arrays["label"].shape[0]):
-        expect_in_range(np.min(array.whole()), np.max(array.whole()), names, array.file)
+    _expect_one_set(inventory, paths)
+    folder = min(map(parent, paths))
+    texts = {leaf(path): path for path in inventory.paths("other") if parent(path) == folder}
+    items, raw = _opened(inventory, paths, "coarse_label_names.txt" in texts)
+    lists = _class_lists(items, texts)
+    found = _bundles(inventory, items, set(lists.values()), trail)
+    names = _class_names(inventory, lists.get("label"), items)
+    for bundle in found:
+        if names and (labels := bundle.arrays["label"].array).size:
+            expect_in_range(np.min(labels.whole()), np.max(labels.whole()), names, labels.file)
     _warn_of_gaps(paths, names, trail)
-    return merged(recipe, Recipe(fields=specs, raw=(raw,) if raw else ()))
+    return merged(_recipe(found, items, lists), Recipe(raw=raw))
+
+
+def _expect_one_set(inventory: Inventory, paths: list[str]) -> None:
+    for path in inventory.paths("other"):
+        if _BATCH_NAME.fullmatch(leaf(path)):
+            cause = inventory.impostors.get(path, "it is not a pickle of protocol 2 to 5")
+            raise DatasetError(f"{inventory.tree.shown(path)}: {cause}.")
+    folders = sorted(set(map(parent, paths)))
+    if len(folders) > 1 and not all(map(words.split_in, folders)):
+        raise DatasetError(f"{inventory.tree.name}: has CIFAR files in several folders ({listed(folders)}). Name one.")
+
+
+def _opened(inventory: Inventory, paths: list[str], has_coarse: bool) -> tuple[_Items, tuple[Raw, ...]]:
+    binary = [path for path in paths if inventory.types[path] == "binary"]
+    raw = _raw(inventory, binary, has_coarse) if binary else None
+    items = {path: items_of(path, inventory.containers([path], raw if path in binary else None)[0]) for path in paths}
+    return items, (raw,) if raw else ()
+
+
+def _class_lists(items: _Items, texts: dict[str, str]) -> dict[str, str]:
+    """For each label, the path of the array or text file that names its classes."""
+    known = {name: item.path for own in items.values() for name, item in own.items()} | texts
+    found: dict[str, str] = {}
+    for field, (_, names) in words.BATCH_LABELS.items():
+        for name in filter(known.__contains__, names):
+            found.setdefault(field, known[name])
+    return found
+
+
+def _recipe(found: list[Bundle], items: _Items, lists: dict[str, str]) -> Recipe:
+    fields, used = found[0].arrays, {item.path for item in all_items(found)}
+    # `columns` also puts the fields in order, where a record has its labels first.
+    columns = {name: item.name for name, item in fields.items() if name != item.name or "coarse_label" in fields}
+    keyless = any("key" not in bundle.arrays for bundle in found)
+    rule = Rule(columns={**columns} or None, key="{path}:{index}" if keyless else None)
+    unused = [item.path for own in items.values() for item in own.values() if item.path not in used]
+    rest = {path: "" if path in lists.values() else "ignore" for path in unused}
+    specs = {"image": _picture(fields["image"]) or FieldSpec()}
+    for name in filter(fields.__contains__, words.BATCH_LABELS):
+        pattern = INSIDE.join(map(literal, lists.get(name, "").split(INSIDE)))
+        specs[name] = FieldSpec(kind="label", classes=pattern or None)
+    recipe = recipe_for(found, [dict.fromkeys(bundle.arrays, 0) for bundle in found], rule, rest)
+    return merged(recipe, Recipe(fields=specs))
 
 
 def _raw(inventory: Inventory, paths: list[str], has_coarse: bool) -> Raw:
     for path in paths:
         if not _sizes(inventory, path):
             raise DatasetError(
-                f"{inventory.tree.shown(path)}: {inventory.blob(path).size:,} bytes is not a whole number of CIFAR-10 records "
-                f"({_PIXELS + 1} bytes) or CIFAR-100 records ({_PIXELS + 2}). If it is cut short, download it again; "
-                "otherwise state its layout under [[raw]] in a recipe."
+                f"{inventory.tree.shown(path)}: {inventory.blob(path).size:,} bytes is not a whole number of CIFAR-10 "
+                f"records ({_PIXELS + 1} bytes) or CIFAR-100 records ({_PIXELS + 2}). If it is cut short, download it "
+                "again; otherwise state its layout under [[raw]] in a recipe."
             )
-    pattern = generalise([loosely(path, "ignore", "file") for path in paths]).ignore
-    options = [
-        Raw(match=pattern[0] if len(pattern) == 1 else "**/*.bin", record=_RECORDS[size])
-        for size in _sizes(inventory, paths[0])
-    ]
+    patterns = ignoring(paths, ()).ignore
+    match = patterns[0] if len(patterns) == 1 else "**/*.bin"
+    options = [Raw(match=match, record=_RECORDS[size]) for size in _sizes(inventory, paths[0])]
+    if has_coarse or len(options) == 1:
+        return options[-1]
     # Where both sizes divide the file, read at the wrong one, the labels would be pixels.
-    highest = (np.max(inventory.containers(paths[:1], raw)[0].arrays[-2].whole()) for raw in options)
-    return options[-1] if has_coarse or len(options) == 1 else options[int(np.argmin(list(highest)))]
+    return min(options, key=lambda raw: np.max(inventory.containers(paths[:1], raw)[0].arrays[-2].whole()))
 
 
-def _bundles(
-    inventory: Inventory, items: dict[str, dict[str, Item]], lists: set[str | None], trail: Trail
-) -> list[Bundle]:
-    found, named = [], splits.of_files(list(items))
-    sources = {
-        "image": ("data", "image"),
-        **{f: (*keys, f) for f, (keys, _) in words.BATCH_LABELS.items()},
-        "key": ("filenames",),
-    }
+def _fields(items: dict[str, Item]) -> dict[str, Item]:
+    fields: dict[str, Item] = {}
+    for field, names in _SOURCES.items():
+        for name in filter(items.__contains__, names):
+            fields.setdefault(field, items[name])
+    return fields
+
+
+def _bundles(inventory: Inventory, items: _Items, lists: set[str], trail: Trail) -> list[Bundle]:
+    found, named = list[Bundle](), splits.of_files(list(items))
     for path, own in items.items():
-        fields = {field: own[name] for field, names in sources.items() for name in reversed(names) if name in own}
+        fields, where = _fields(own), inventory.tree.shown(path)
         if "image" not in fields and any(item.path in lists for item in own.values()):
             continue
-        _expect_batch(inventory.tree.shown(path), fields, list(own))
+        _expect_batch(where, fields, list(own))
+        if found and fields["image"].shape[1:] != found[0].first.shape[1:]:
+            raise DatasetError(
+                f"{where}: its pictures differ in size from {found[0].first.file!r}. Convert them apart."
+            )
         split = named[path] or ("train" if "batch" in path.lower() else None)
-        found.append(Bundle(split, as_key(join(parent(path), stem(path))), parent(path), fields))
+        found.append(Bundle(split, key_of(path), parent(path), fields))
     if not found:
         raise DatasetError(f"{inventory.tree.name}: has class names but no batches. Name the folder that holds both.")
-    for bundle in found:
-        if bundle.arrays["image"].shape[1:] != found[0].arrays["image"].shape[1:]:
-            raise DatasetError(
-                f"{bundle.first.array.file}: its pictures differ in size from {found[0].first.file!r}. Convert them apart."
-            )
-    return arrays.in_splits(found, trail)
+    return regrouping.in_splits(found, trail)
 
 
 def _expect_batch(where: str, fields: dict[str, Item], keys: list[str]) -> None:
@@ -133,10 +168,12 @@ def _expect_batch(where: str, fields: dict[str, Item], keys: list[str]) -> None:
         item.array.expect_readable()
     if not {"image", "label"} <= fields.keys():
         cause = f"it needs an array `data` and `labels`, but its keys are {listed(keys)}"
-    elif uneven := [item.shape[0] for item in fields.values() if item.shape[:1] != fields["image"].shape[:1]]:
-        cause = f"it has {fields['image'].shape[0]:,} pictures but {uneven[0]:,} labels or file names"
-    elif fields["image"].array.dtype != np.uint8 or _picture(fields["image"]) == FieldSpec():
+    elif not _picture(fields["image"]):
         cause = f"its data is {fields['image'].array.describe()}, not uint8 rows of square RGB pictures"
+    elif uneven := [
+        math.prod(item.shape[:1]) for item in fields.values() if item.shape[:1] != fields["image"].shape[:1]
+    ]:
+        cause = f"it has {fields['image'].shape[0]:,} pictures but {uneven[0]:,} labels or file names"
     elif fields["label"].array.dtype.kind not in "iu":
         cause = "its labels are not integers"
     else:
@@ -144,21 +181,29 @@ def _expect_batch(where: str, fields: dict[str, Item], keys: list[str]) -> None:
     raise DatasetError(f"{where}: is not a CIFAR batch: {cause}. Download it again, or read it with a recipe.")
 
 
-def _picture(item: Item) -> FieldSpec:
+def _picture(item: Item) -> FieldSpec | None:
+    """How its rows become square colour pictures, if they can."""
     side = math.isqrt(math.prod(item.shape[1:]) // 3)
-    if side and item.shape[1:] in ((3 * side * side,), (3, side, side)):
-        return FieldSpec(shape=(3, side, side) if len(item.shape) == 2 else None, axes=(1, 2, 0))
-    return FieldSpec(kind="image") if side and item.shape[1:] == (side, side, 3) else FieldSpec()
+    forms = {
+        (3 * side * side,): FieldSpec(shape=(3, side, side), axes=(1, 2, 0)),
+        (side, side, 3): FieldSpec(kind="image"),
+        (3, side, side): FieldSpec(axes=(1, 2, 0)),
+    }
+    return forms.get(item.shape[1:]) if side and item.array.dtype == np.uint8 else None
 
 
-def _class_names(inventory: Inventory, path: str | None, items: dict[str, dict[str, Item]]) -> list[str]:
-    held = next((item.array.items() for own in items.values() for item in own.values() if item.path == path), None)
-    return held or (list(read_class_names(inventory.blob(path), inventory.encoding)) if path else [])
+def _class_names(inventory: Inventory, path: str | None, items: _Items) -> list[str]:
+    if path is None:
+        return []
+    held = {item.path: item.array for own in items.values() for item in own.values()}
+    return held[path].items() if path in held else list(read_class_names(inventory.blob(path), inventory.encoding))
 
 
 def _warn_of_gaps(paths: list[str], names: list[str], trail: Trail) -> None:
     numbers = {int(match[1]) for path in paths if (match := re.search(r"data_batch_(\d{1,4})(\.bin)?$", path))}
+    if not numbers or len(paths) == 1:
+        return
     # The official set has five, though someone's own pictures in this layout may have fewer.
-    last = max(*numbers, 5 if names[:2] == ["airplane", "automobile"] else 0) if numbers else 0
-    if len(paths) > 1 and (missing := [f"data_batch_{n}" for n in range(1, last + 1) if n not in numbers]):
+    last = max(*numbers, 5 if names[:2] == ["airplane", "automobile"] else 0)
+    if missing := [f"data_batch_{number}" for number in range(1, last + 1) if number not in numbers]:
         trail.warn(f"the training set is incomplete: it lacks {listed(missing)}")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from convert.sources.containers.signatures import PICTURE_SUFFIXES
 from convert.sources.guess import splits
@@ -12,6 +12,8 @@ from convert.values.names import join, leaf, parent
 
 # More arrays than this with unrelated names and one rank are samples rather than fields.
 _MANY = 8
+# `x_1`, `x01` and `100x`, but not `x1` or `conv2`.
+_NUMBERED = re.compile(r"(^|[\W_]|(?<=\D)0|\d\d)\d+$|\d{3}")
 Arrays = dict[str, Item]
 # By group or by sample, and then by name.
 Groups = dict[str, Arrays]
@@ -22,7 +24,8 @@ def by_split(items: Iterable[Item], split: str | None) -> dict[str | None, Group
     found: dict[str | None, Arrays] = defaultdict(dict)
     for item in items:
         own, name = splits.of_array(item.name)
-        found[own or split][item.name if name in found[own or split] else name] = item
+        arrays = found[own or split]
+        arrays[item.name if name in arrays else name] = item
     return {name: _samples(arrays) for name, arrays in found.items()}
 
 
@@ -88,24 +91,27 @@ def _array_per_sample(groups: Groups) -> Groups:
     others = {group: members for group, members in groups.items() if group not in partners}
     series = _with_their_like({group: _series(members, len(groups)) for group, members in others.items()}, others)
     found: Groups = defaultdict(dict)
+    one_group = len(groups.keys() - {""}) == 1
     for group, members in groups.items():
         for name, shared in partners.get(group, {}).items():
             found[join(parent(group), shared)][leaf(group)] = members[name]
-        lone_role = group in roles and len(groups.keys() - {""}) == 1
-        for name, key, field in _placed(group, series.get(group, []), list(members), lone_role):
+        for name, key, field in _placed(group, series.get(group, []), list(members), one_group and group in roles):
             found[key][field] = members[name]
     return dict(found)
 
 
-def _placed(group: str, series: list[str], names: list[str], lone_role: bool) -> Iterable[tuple[str, str, str]]:
+def _placed(group: str, series: list[str], names: list[str], lone_role: bool) -> Iterator[tuple[str, str, str]]:
     """Each array of a series with its sample's key and its field."""
     families = _families(names)
-    if sum(count > 1 for count in families.values()) > 1 and _same_numbers(series) and any(map(_is_role, families)):
-        return ((n, join(group, _numbers(n)), "_".join(w for w in words.of(n) if not w.isdigit())) for n in series)
-    return (
-        (name, join(parent(group), name), leaf(group)) if lone_role else (name, join(group, name), "data")
-        for name in series
-    )
+    by_family = sum(count > 1 for count in families.values()) > 1 and any(map(_is_role, families))
+    by_family = by_family and _same_numbers(series)
+    for name in series:
+        if by_family:
+            yield name, join(group, _numbers(name)), "_".join(word for word in words.of(name) if not word.isdigit())
+        elif lone_role:
+            yield name, join(parent(group), name), leaf(group)
+        else:
+            yield name, join(group, name), "data"
 
 
 def _is_role(name: str) -> bool:
@@ -127,7 +133,9 @@ def _same_numbers(names: list[str]) -> bool:
 
 def _partners(roles: Groups) -> dict[str, dict[str, str]]:
     """For groups such as `images` and `masks`, what each name has in common with its partner's: all, or its numbers."""
-    for core in (str, _numbers) if len(roles) > 1 else ():
+    if len(roles) < 2:
+        return {}
+    for core in (str, _numbers):
         cores = {group: {name: core(name) for name in members} for group, members in roles.items()}
         distinct = [set(own.values()) - {""} for own in cores.values()]
         if set.intersection(*distinct) and list(map(len, distinct)) == list(map(len, roles.values())):
@@ -137,9 +145,7 @@ def _partners(roles: Groups) -> dict[str, dict[str, str]]:
 
 def _series(members: Arrays, groups: int) -> list[str]:
     """The names in one of `groups` that by themselves look like those of samples."""
-    numbered = [
-        n for n in members if re.search(r"(^|[\W_]|(?<=\D)0|\d\d)\d+$|\d{3}", n) or n.lower().endswith(PICTURE_SUFFIXES)
-    ]
+    numbered = [name for name in members if _NUMBERED.search(name) or name.lower().endswith(PICTURE_SUFFIXES)]
     deep = [name for name, item in members.items() if len(item.shape) != 1]
     digits = bool(numbered) and all(name.isdigit() or name.lower().endswith(PICTURE_SUFFIXES) for name in numbered)
     if (digits and len(numbered) + groups > 2) or (set(numbered) & set(deep) and _same_numbers(numbered)):
@@ -159,25 +165,24 @@ def _are_many_alike(members: Arrays) -> bool:
 
 def _with_their_like(series: dict[str, list[str]], groups: Groups) -> dict[str, list[str]]:
     """Add the arrays whose names say nothing, such as `rex` among `dog_1` and `dog_2`, but which look like samples."""
-    plain = {
-        g: {n: item for n, item in own.items() if not (_is_role(n) or words.is_statistic(n))}
-        for g, own in groups.items()
-    }
+    plain = {group: _without_known_names(members) for group, members in groups.items()}
     known = [groups[group][name] for group, names in series.items() for name in names] or _scattered(plain)
     shapes, forms = {item.shape for item in known}, {(len(item.shape), item.array.dtype) for item in known}
 
-    def alike(arrays: Arrays) -> list[str]:
-        return [
-            n
-            for n, i in arrays.items()
-            if (len(i.shape), i.array.dtype) in forms and (len(shapes) > 1 or i.shape in shapes)
-        ]
+    def is_alike(item: Item) -> bool:
+        return (len(item.shape), item.array.dtype) in forms and (len(shapes) > 1 or item.shape in shapes)
 
-    # What lies at the top, beside the folders of samples, describes them all.
-    return {
-        group: list(dict.fromkeys(names + alike(plain[group]))) if group or names else []
-        for group, names in series.items()
-    }
+    found = {}
+    for group, names in series.items():
+        # What lies at the top, beside the folders of samples, describes them all.
+        if group or names:
+            alike = [name for name, item in plain[group].items() if is_alike(item)]
+            found[group] = list(dict.fromkeys(names + alike))
+    return found
+
+
+def _without_known_names(arrays: Arrays) -> Arrays:
+    return {name: item for name, item in arrays.items() if not (_is_role(name) or words.is_statistic(name))}
 
 
 def _scattered(groups: Groups) -> list[Item]:

@@ -1,14 +1,15 @@
-"""Bundles that do not follow the files: x and y saved apart, or one array for each class saved together."""
+"""Bundles that do not follow the files: x and y saved apart, classes saved together, or files that name no split."""
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from convert.sources.guess import axes
 from convert.sources.guess.bundles import Bundle
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.pins import Pins
 from convert.values import words
-from convert.values.names import join, parent
+from convert.values.names import join, parent, stem
 from readers.text import listed
 
 
@@ -18,7 +19,8 @@ def _role(bundle: Bundle) -> tuple[str, str]:
     for at in reversed(range(0, len(tokens), 2)):
         word = words.without_split(tokens[at])
         if len(words.of(word)) == 1 and (words.is_data(word) or words.is_mask(word)):
-            return word, "".join(tokens[: at - 1] + tokens[at + 1 :] if at else tokens[2:])
+            rest = tokens[: at - 1] + tokens[at + 1 :] if at else tokens[2:]  # one separator goes with the word
+            return word, "".join(rest)
     return "", bundle.key
 
 
@@ -32,12 +34,13 @@ def paired(bundles: list[Bundle]) -> list[Bundle]:
 
 
 def _as_one(split: str | None, key: str, group: list[tuple[str, Bundle]]) -> list[Bundle]:
+    """Its fields are named as the arrays are, if those all differ, and otherwise as the files are."""
     names = Counter(name for _, bundle in group for name in bundle.arrays)
-    own = max(names.values(), default=1) == 1 and "arr_0" not in names
+    by_array = max(names.values(), default=1) == 1 and "arr_0" not in names
     distinct = len({role for role, _ in group if role}) == len(group) > 1
-    if not distinct or not (own or names.total() == len(group)):
+    if not distinct or not (by_array or names.total() == len(group)):
         return [bundle for _, bundle in group]
-    arrays = {name if own else role: item for role, bundle in group for name, item in bundle.arrays.items()}
+    arrays = {name if by_array else role: item for role, bundle in group for name, item in bundle.arrays.items()}
     attributes = {name: value for _, bundle in group for name, value in bundle.attributes.items()}
     return [Bundle(split, key, parent(key), arrays, attributes)]
 
@@ -54,8 +57,9 @@ def are_by_class(bundles: list[Bundle], pins: Pins, trail: Trail) -> bool:
         return bool(pins.label_regex) or pictures
     as_fields = " ".join(f"--field {name}={name}" for name in names[:3] if name.isidentifier())
     text = f"the arrays {listed(names)} could be classes ({axes.AS_CLASSES}), or fields of each sample ({as_fields})"
-    answers = ["they are fields", "they are classes"][:: -1 if pictures else 1]
-    return trail.choose(Weight.ASK if pictures else Weight.WARN, text, *answers) != pictures
+    if pictures:
+        return trail.choose(Weight.ASK, text, "they are classes", "they are fields") == 0
+    return trail.choose(Weight.WARN, text, "they are fields", "they are classes") == 1
 
 
 def by_class(bundles: list[Bundle]) -> list[Bundle]:
@@ -64,3 +68,16 @@ def by_class(bundles: list[Bundle]) -> list[Bundle]:
         for own in bundles
         for name, item in own.arrays.items()
     ]
+
+
+def in_splits(bundles: list[Bundle], trail: Trail) -> list[Bundle]:
+    """Beside other splits, what names none is train. Beside train, it is not known what it is."""
+    loose = [bundle.first.file for bundle in bundles if not bundle.split]
+    if len(loose) in (0, len(bundles)):
+        return bundles
+    split = "train"
+    if any(bundle.split in ("train", "training") for bundle in bundles):
+        text = f"{loose[0]!r} belongs to no split, but others do; any file can be named as SPLIT=PATH"
+        if trail.choose(Weight.ASK, text, "it is a split of its own", "it is part of train") == 0:
+            split = re.sub(r"[\W_]+", "_", stem(loose[0].removesuffix("/data.mdb")).lower())
+    return [replace(bundle, split=bundle.split or split) for bundle in bundles]
