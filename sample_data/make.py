@@ -1,5 +1,6 @@
 """Draws the synthetic sample data beside this file. The same seed gives the same pictures."""
 
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -81,12 +82,60 @@ def mri(path: Path, rng: np.random.Generator) -> None:
         file.attrs["class_names"] = ["clear", "lesion"]
 
 
+def scene(rng: np.random.Generator) -> tuple[Image.Image, Image.Image, list[tuple[int, list[int]]]]:
+    """A picture of up to three discs and squares, its mask, and each object's class (1 or 2) and box as x, y, w, h."""
+    image, mask = Image.new("RGB", (96, 64), tuple(rng.integers(0, 90, 3).tolist())), Image.new("L", (96, 64))
+    objects = []
+    for column in sorted(rng.choice(3, rng.integers(1, 4), replace=False).tolist()):
+        kind, side = int(rng.integers(1, 3)), int(rng.integers(16, 29))
+        x, y = 32 * column + int(rng.integers(0, 32 - side)), int(rng.integers(0, 64 - side))
+        for canvas, ink in ((image, tuple(rng.integers(150, 256, 3).tolist())), (mask, kind)):
+            pen = ImageDraw.Draw(canvas)
+            (pen.ellipse if kind == 1 else pen.rectangle)((x, y, x + side - 1, y + side - 1), ink)
+        objects.append((kind, [x, y, side, side]))
+    return image, mask, objects
+
+
+def segmentation(folder: Path, rng: np.random.Generator) -> None:
+    """Pictures beside their masks, and a table that says which pictures hold a disc."""
+    rows = ["file,holds,camera"]
+    for split, numbers in (("train", range(12)), ("val", range(12, 16))):
+        for name in ("images", "masks"):
+            (folder / split / name).mkdir(parents=True)
+        for number in numbers:
+            image, mask, objects = scene(rng)
+            image.save(folder / split / "images" / f"{number:03d}.jpg", quality=85)
+            mask.save(folder / split / "masks" / f"{number:03d}_mask.png")
+            holds = "disc" if any(kind == 1 for kind, _ in objects) else "no disc"
+            rows.append(f"{number:03d}.jpg,{holds},{'AB'[number % 2]}")
+    (folder / "pictures.csv").write_text("\n".join(rows) + "\n")
+
+
+def detection(folder: Path, rng: np.random.Generator) -> None:
+    """COCO's layout: a folder of pictures and a file of annotations for each split."""
+    for split, count in (("train", 12), ("val", 4)):
+        (folder / split).mkdir(parents=True)
+        pictures, found = [], []
+        for number in range(count):
+            image, _, objects = scene(rng)
+            image.save(folder / split / f"{number:03d}.jpg", quality=85)
+            pictures.append({"id": number, "file_name": f"{number:03d}.jpg", "width": 96, "height": 64})
+            for kind, box in objects:
+                found.append({"id": len(found), "image_id": number, "category_id": kind, "bbox": box})
+        categories = [{"id": 1, "name": "disc"}, {"id": 2, "name": "square"}]
+        document = {"images": pictures, "annotations": found, "categories": categories}
+        (folder / f"instances_{split}.json").write_text(json.dumps(document) + "\n")
+
+
 def main() -> None:
     rng = np.random.default_rng(0)
     for name, make in (("cifar-10-batches-py", cifar), ("images", images)):
         shutil.rmtree(HERE / name, ignore_errors=True)
         make(HERE / name, rng)
     mri(HERE / "mri.h5", rng)
+    for name, make in (("segmentation", segmentation), ("detection", detection)):
+        shutil.rmtree(HERE / name, ignore_errors=True)
+        make(HERE / name, rng)
 
 
 if __name__ == "__main__":
