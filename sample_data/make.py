@@ -98,7 +98,7 @@ def scene(rng: np.random.Generator) -> tuple[Image.Image, Image.Image, list[tupl
 
 def segmentation(folder: Path, rng: np.random.Generator) -> None:
     """Pictures beside their masks, and a table that says which pictures hold a disc."""
-    rows = ["file,holds,camera"]
+    rows = ["file,label,camera"]
     for split, numbers in (("train", range(12)), ("val", range(12, 16))):
         for name in ("images", "masks"):
             (folder / split / name).mkdir(parents=True)
