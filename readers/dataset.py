@@ -17,7 +17,7 @@ from readers.schema import Array, Batch, Field, Indices, Values, label_field
 from readers.shards import SplitReader
 from readers.storage import mounts
 from readers.storage.cache import Cache
-from readers.storage.store import Store, replaced
+from readers.storage.store import Store
 from readers.storage.urls import is_url, locate
 from readers.text import listed, parse_size
 
@@ -37,9 +37,7 @@ class _Address:
     checksum: str | None = None
 
     def open(self) -> SplitReader:
-        store = Store(self.root)
-        if self.checksum not in (None, store.manifest.checksum):
-            raise replaced(self.root)
+        store = Store(self.root, self.checksum)
         splits = {split.name: split for split in store.manifest.splits}
         name = next(iter(splits)) if self.split is None and len(splits) == 1 else self.split
         if name is None or name not in splits:

@@ -64,6 +64,7 @@ class Manifest:
     attributes: dict[str, Any] = field(default_factory=dict)
     files: tuple[FileEntry, ...] = ()
     checksum: str = ""
+    history: tuple[dict[str, Any], ...] = ()
 
     def all_files(self) -> Iterator[FileEntry]:
         yield from self.files
@@ -76,9 +77,16 @@ def digests_path(split_slug: str, number: int) -> str:
     return f"{split_slug}/{number:05d}.digests"
 
 
+def earlier_path(checksum: str) -> str:
+    """Where an update keeps the manifest that it replaced, for as long as that manifest's shards are all there."""
+    return f"update.d/{checksum}.manifest"
+
+
 def dump(manifest: Manifest) -> bytes:
     document = {"version": VERSION, "requires": [], **asdict(manifest)}
     del document["checksum"]
+    if not manifest.history:
+        del document["history"]
     for split in document["splits"]:
         for item in split["fields"]:
             if role := item.pop("role"):
@@ -138,7 +146,9 @@ def parse(data: bytes, where: str) -> Manifest:
             attributes=_get(document, "attributes", dict),
             files=tuple(_file(file) for file in _get(document, "files", list)),
             checksum=checksum,
+            history=tuple(_optional(document, "history", list) or ()),
         )
+        _expect(all(type(entry) is dict for entry in manifest.history), "the history is not a list of objects")
         _expect(bool(manifest.splits), "there are no splits")
         _unique([split.name for split in manifest.splits], "split names")
         _unique([file.path for file in manifest.all_files()], "paths")

@@ -131,3 +131,17 @@ def test_a_cache_that_cannot_be_used_is_not_damage(share, dst, tmp_path):
     converted(numbered(2), dst)
     with pytest.raises(readers.DatasetError, match="holds another dataset"):
         readers.open(share, cache=dst)
+
+
+def test_a_file_that_is_cached_under_its_digest_is_not_fetched_again(share, dst, tmp_path, monkeypatch):
+    labels(readers.open(share, cache=dst))
+    flip(next(dst.glob("*/train/image-00002.bin")), 5)
+    size, fetched, copy = sum(cached(dst).values()), [], caching.Cache._copy
+    monkeypatch.setattr(
+        caching.Cache, "_copy", lambda self, entry, path: fetched.append(entry.path) or copy(self, entry, path)
+    )
+    relabelled = [sample | {"label": 99} if sample["label"] == 0 else sample for sample in numbered(40, 16)]
+    converted(relabelled, share, shard_size=8000, overwrite=True)
+    assert labels(readers.open(share, cache=dst, cache_limit=size + 10_000)) == [99, *range(1, 40)]
+    assert sorted(fetched) == ["train/00000.digests", "train/image-00002.bin", "train/label-00000.bin"]
+    assert len(list(dst.glob("*/train/image-*"))) == 8

@@ -1,7 +1,10 @@
-"""Publishing a pending dataset: the old manifest goes first and the new one comes last.
+"""Publishing a pending dataset, or an amendment to the one that is there. The new manifest comes last.
 
 Shards gather as a whole dataset in PENDING, inside the work folder. Once its manifest is renamed to READY, every later
 step can be repeated, so whoever next takes the lock finishes what a crash interrupted.
+
+A new dataset may reuse the old one's file names, so the old manifest goes first. An amendment's files all have new
+names, so the old manifest stays until the new one replaces it in one step, and the dataset opens throughout.
 """
 
 from collections.abc import Iterable
@@ -16,6 +19,7 @@ from readers.text import listed
 
 PENDING = f"{WORK_FOLDER}/new"
 _READY = f"{WORK_FOLDER}/ready.json"
+_AMENDED = f"{WORK_FOLDER}/amended.json"
 _RETIRED = f"{WORK_FOLDER}/retired.json"
 _LEFT_BY_FILE_MANAGERS = (".DS_Store", "Thumbs.db", "desktop.ini")
 
@@ -37,9 +41,14 @@ def _paths(manifests: Iterable[Manifest | None]) -> set[str]:
     return {file.path for found in manifests if found for file in found.all_files()}
 
 
+def in_transit(destination: Destination) -> set[str]:
+    """The files that a commit under way is bringing in or taking away."""
+    return _paths(read_manifest(destination, path) for path in (_READY, _AMENDED, _RETIRED))
+
+
 def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None:
     try:
-        current, *in_transit = (read_manifest(destination, path) for path in (manifest.NAME, _READY, _RETIRED))
+        current, moving = read_manifest(destination), in_transit(destination)
     except DatasetError as error:
         cause = getattr(error, "cause", None)
         if cause is None:
@@ -48,7 +57,7 @@ def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None
             f"{destination.root}: {cause}, so its files cannot be told from yours. "
             "Delete it, or name another destination."
         ) from None
-    ours = _paths([current, *in_transit]) | set(also) | ({manifest.NAME} if current else set())
+    ours = _paths([current]) | moving | set(also) | ({manifest.NAME} if current else set())
     others = list(islice((path for path, _ in destination.files() if path not in ours and not is_incidental(path)), 3))
     if others:
         raise DatasetError(
@@ -64,24 +73,44 @@ def publish(destination: Destination, pending: Manifest) -> None:
     finish_publishing(destination)
 
 
+def amend(destination: Destination) -> None:
+    """Publish the manifest in PENDING, which keeps some of the dataset's files. Its others wait beside it."""
+    expect_only_ours(destination)
+    destination.sync(path for path, _ in destination.files(PENDING))
+    destination.write(_RETIRED, destination.read(manifest.NAME) or b"")
+    destination.move([(f"{PENDING}/{manifest.NAME}", _AMENDED)])
+    finish_publishing(destination)
+
+
 def finish_publishing(destination: Destination) -> None:
-    ready = read_manifest(destination, _READY)
-    if ready is None:
-        return
-    if destination.size(manifest.NAME) is not None:
-        destination.move([(manifest.NAME, _RETIRED)])
-    wanted = _paths([ready])
-    obsolete = _paths([read_manifest(destination, _RETIRED)]) - wanted
-    locks = [path.replace("/data.mdb", f"/{LOCK_NAME}") for path in obsolete if path.endswith("/data.mdb")]
-    destination.delete([*obsolete, *locks])
+    if ready := read_manifest(destination, _READY):
+        if destination.size(manifest.NAME) is not None:
+            destination.move([(manifest.NAME, _RETIRED)])
+        _delete_obsolete(destination, ready)
+        _bring_in(destination, ready)
+        destination.move([(_READY, manifest.NAME)])
+        discard_work(destination)
+    elif amended := read_manifest(destination, _AMENDED):
+        _bring_in(destination, amended)
+        destination.write(manifest.NAME, destination.read(_AMENDED) or b"")
+        _delete_obsolete(destination, amended)
+        discard_work(destination)
+
+
+def _bring_in(destination: Destination, new: Manifest) -> None:
+    wanted = _paths([new])
     waiting = [path.removeprefix(f"{PENDING}/") for path, _ in destination.files(PENDING)]
     destination.move([(f"{PENDING}/{path}", path) for path in waiting if path in wanted])
-    destination.move([(_READY, manifest.NAME)])
-    discard_work(destination)
+
+
+def _delete_obsolete(destination: Destination, new: Manifest) -> None:
+    obsolete = _paths([read_manifest(destination, _RETIRED)]) - _paths([new])
+    locks = [path.replace("/data.mdb", f"/{LOCK_NAME}") for path in obsolete if path.endswith("/data.mdb")]
+    destination.delete([*obsolete, *locks])
 
 
 def is_publishing(destination: Destination) -> bool:
-    return destination.size(_READY) is not None
+    return any(destination.size(path) is not None for path in (_READY, _AMENDED))
 
 
 def discard_work(destination: Destination) -> None:

@@ -55,6 +55,10 @@ class Destination(ABC):
         """Rename each first path to its second, durably."""
 
     @abstractmethod
+    def copy(self, pairs: list[tuple[str, str]]) -> None:
+        """Give each first path's bytes to its second too, where possible without moving them."""
+
+    @abstractmethod
     def delete(self, paths: list[str]) -> None:
         """Delete those of the files that exist."""
 
@@ -113,6 +117,15 @@ class LocalDestination(Destination):
         for old, new in pairs:
             os.replace(self.location(old), self._made_room_for(new))
         self.sync(path for pair in pairs for path in pair)
+
+    def copy(self, pairs: list[tuple[str, str]]) -> None:
+        for old, new in pairs:
+            temporary = self._made_room_for(f"{WORK_FOLDER}/tmp/{os.urandom(8).hex()}")
+            try:
+                os.link(self.location(old), temporary)
+            except OSError:  # not every file system has links
+                shutil.copyfile(self.location(old), temporary)
+            self.put(Path(temporary), new)
 
     def sync(self, paths: Iterable[str]) -> None:
         if os.name != "posix":
@@ -195,14 +208,17 @@ class RemoteDestination(Destination):
         file.unlink()
 
     def move(self, pairs: list[tuple[str, str]]) -> None:
-        def copy(pair: tuple[str, str]) -> None:
+        self.copy(pairs)
+        self.delete([old for old, _ in pairs])
+
+    def copy(self, pairs: list[tuple[str, str]]) -> None:
+        def copy_one(pair: tuple[str, str]) -> None:
             def run(filesystem: Any, key: str) -> None:
                 _parent_made(filesystem, key).cp_file(filesystem._strip_protocol(self.location(pair[0])), key)
 
             remote.call(self.location(pair[1]), run)
 
-        remote.concurrently(copy, pairs)
-        self.delete([old for old, _ in pairs])
+        remote.concurrently(copy_one, pairs)
 
     def delete(self, paths: list[str]) -> None:
         def delete_one(path: str) -> None:

@@ -4,12 +4,12 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from readers import manifest
-from readers.digests import file_digest
+from readers.digests import bytes_digest, file_digest
 from readers.errors import DatasetError, StorageError, storage_error
 from readers.manifest import FileEntry
 from readers.storage.store import Store, expect_digest, read_blocks, replaced
@@ -33,6 +33,8 @@ def _locked(path: Path) -> Iterator[None]:
 
 class Cache:
     """A folder of copies, with a subfolder for each dataset, named after its manifest's checksum.
+
+    A file that another subfolder holds under the same digest is linked, so after an update only new files are fetched.
 
     Every epoch reads every shard, so evicting a dataset's own shards to stay under `limit` would only fetch them again.
     The files that fit are kept, and the rest are read where they are.
@@ -58,9 +60,10 @@ class Cache:
                 if entry.path in self._no_room:
                     return None
                 with _locked(self._work_path(entry, ".lock")):
-                    if not _has_size(path, entry.size) and not self._copy(entry, path):
+                    if not (_has_size(path, entry.size) or self._link(entry, path) or self._copy(entry, path)):
                         self._no_room.add(entry.path)
                         return None
+                    (self._work / _marker(entry)).write_text(entry.path)
         except OSError as error:
             # Never a MissingError, which would be taken for a missing file of the dataset.
             cause = storage_error(str(error.filename or path), error)
@@ -74,6 +77,17 @@ class Cache:
 
     def _work_path(self, entry: FileEntry, suffix: str) -> Path:
         return self._work / (entry.path.replace("/", "+") + suffix)
+
+    def _link(self, entry: FileEntry, path: Path) -> bool:
+        """Share another dataset's copy of the same bytes. It is checked, since that copy may have been damaged."""
+        for marker in self._top.glob(f"dsferry-*/{manifest.WORK_FOLDER}/{_marker(entry)}"):
+            with suppress(OSError):  # it was evicted meanwhile, or the file system has no links
+                copy = marker.parents[1] / marker.read_text()
+                if _has_size(copy, entry.size) and file_digest(copy) == entry.digest:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    os.link(copy, path)
+                    return True
+        return False
 
     def _copy(self, entry: FileEntry, path: Path) -> bool:
         # The name holds the final size, so that others count the whole of a copy in progress against the limit.
@@ -114,12 +128,13 @@ class Cache:
 
     def _make_room(self, allowed: int) -> bool:
         """Evict idle datasets, the longest unused first, until the cache holds at most `allowed` bytes."""
-        copies = {path: _bytes_in(path) for path in self._top.iterdir() if _COPY_NAME.fullmatch(path.name)}
-        used = sum(copies.values())
+        copies = {path: _sizes_in(path) for path in self._top.iterdir() if _COPY_NAME.fullmatch(path.name)}
+        used = _total(copies.values())
         for path in sorted(copies, key=os.path.getmtime):
             if used > allowed >= 0 and path != self.folder and time.time() - path.stat().st_mtime > IDLE_SECONDS:
                 shutil.rmtree(path, ignore_errors=True)
-                used -= copies[path]
+                del copies[path]
+                used = _total(copies.values())
         return used <= allowed
 
 
@@ -138,15 +153,27 @@ def _has_size(path: Path, size: int) -> bool:
         return False
 
 
-def _bytes_in(folder: Path) -> int:
-    total = 0
-    # The walk starts with the copies in progress, so one that finishes meanwhile is counted twice, not missed.
+def _marker(entry: FileEntry) -> str:
+    """The file, in a copy's work folder, that holds the path of the file with this digest."""
+    return f"{bytes_digest(entry.digest.encode())}.at"  # hashed again, since a manifest's text is no safe name
+
+
+def _total(folders: Iterable[dict[int, int]]) -> int:
+    """A file that several datasets share counts once."""
+    return sum({inode: size for sizes in folders for inode, size in sizes.items()}.values())
+
+
+def _sizes_in(folder: Path) -> dict[int, int]:
+    """By inode, the size that each file has or will have."""
+    sizes = {}
+    # The walk starts with the copies in progress, so one that finishes meanwhile is not missed.
     for parent, folders, names in os.walk(folder):
         folders.sort()
         for name in names:
             with suppress(FileNotFoundError):
-                total += int(name.split(".")[-2]) if name.endswith(_PARTIAL) else os.path.getsize(f"{parent}/{name}")
-    return total
+                status = os.stat(f"{parent}/{name}")
+                sizes[status.st_ino] = int(name.split(".")[-2]) if name.endswith(_PARTIAL) else status.st_size
+    return sizes
 
 
 def _checksum_in(folder: Path) -> str | None:

@@ -55,7 +55,8 @@ _parse = lru_cache(maxsize=2)(manifest.parse)
 
 
 class Store:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], checksum: str | None = None) -> None:
+        """With a `checksum`, the dataset as it was under that manifest. It may only have been added to since."""
         self.root = locate(location)
         if redact(self.root) != self.root:
             raise DatasetError(
@@ -70,6 +71,15 @@ class Store:
         except MissingError:
             raise MissingError(f"{self.root}: {self._why_absent()}") from None
         self._held: weakref.WeakSet[File] = weakref.WeakSet()
+        if checksum not in (None, self.manifest.checksum):
+            entry = self._earlier(self.manifest, str(checksum))
+            self.manifest = _parse(self.load(entry).buffer, self._manifest_path)
+
+    def _earlier(self, current: Manifest, checksum: str) -> FileEntry:
+        for entry in current.files:
+            if entry.path == manifest.earlier_path(checksum):
+                return entry
+        raise replaced(self.root)
 
     def _why_absent(self) -> str:
         try:
@@ -133,16 +143,16 @@ class Store:
         return status and (status.st_ino, status.st_size, status.st_ctime_ns)
 
     def expect_unchanged(self) -> None:
-        """Raise if the manifest is no longer the one that was opened."""
+        """Raise unless the manifest is the one that was opened, or follows from it by updates that only added."""
         status = self._manifest_status()
         if status is not None and status == self._seen:
             return
         try:
-            checksum = manifest.checksum_of(read_manifest_bytes(self._manifest_path))
-        except MissingError:
-            checksum = None
-        if checksum != self.manifest.checksum:
-            raise replaced(self.root)
+            data = read_manifest_bytes(self._manifest_path)
+            if manifest.checksum_of(data) != self.manifest.checksum:
+                self._earlier(_parse(data, self._manifest_path), self.manifest.checksum)
+        except (MissingError, DamagedError):
+            raise replaced(self.root) from None
         self._seen = status
 
 

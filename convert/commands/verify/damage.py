@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from convert.progress import Observer
-from convert.publish.commit import is_incidental
+from convert.publish.commit import in_transit, is_incidental
 from convert.publish.destination import open_destination
 from convert.publish.manifest import read_skipped
 from convert.reports import Problem, VerifyReport, record
@@ -79,7 +79,10 @@ def _extra_files(store: Store) -> list[str]:
     if store.root.startswith(("http://", "https://")):
         return []  # cannot be listed
     listed = {NAME, *(file.path for file in store.manifest.all_files())}
-    found = (path for path, _ in open_destination(store.root).files() if path not in listed and not is_incidental(path))
+    folder = open_destination(store.root)
+    found = {path for path, _ in folder.files() if path not in listed and not is_incidental(path)}
+    if found:
+        found -= in_transit(folder)
     # A split's folder may be a link to another disk.
     return sorted(path for path in found if path not in {split.slug for split in store.manifest.splits})
 
