@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.data import Data
 from benchmarks.harness import MB, Figure, medians, ratio, run
-from readers.loading.prefetch import cores
+from readers.loading.machine import cores
 
 _SCRIPT = Path(__file__).with_name("contenders.py")
 _NAMES = {"ffcv": "FFCV", "litdata": "LitData", "torchvision": "torchvision"}

@@ -14,7 +14,7 @@ except ImportError as error:
 
 __all__ = ["KerasDataset"]
 
-_LEFT_TO_KERAS = ("threads", "prefetch", "warn_after", "timeout")
+_LEFT_TO_KERAS = ("threads", "processes", "prefetch", "warn_after", "timeout")
 
 
 class KerasDataset(keras.utils.PyDataset):

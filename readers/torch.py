@@ -12,9 +12,12 @@ from readers.dataset import Dataset
 from readers.loading.loader import Loader
 from readers.loading.tuples import chosen_columns, tuple_fields
 from readers.schema import Array, Batch, Field, label_field
+from readers.transforms import Normalize
 
 try:
     import torch
+
+    from readers.loading.cuda import Uploader, each_tensor
 except ImportError as error:
     raise extras.missing("torch", "torch") from error
 
@@ -167,7 +170,8 @@ class TorchLoader(Loader):
     """A `Loader` that yields tuples of tensors, with images channels-first. It takes `Loader`'s options, and these.
 
     Args:
-        device: where to put the tensors. For CUDA they go through pinned memory, and are copied asynchronously.
+        device: where to put the tensors. For CUDA they are copied ahead from pinned memory, and a last step of
+            Normalize is done on the device.
         channels_last: give images torch.channels_last strides, which saves a copy. Their shape is the same.
     """
 
@@ -185,26 +189,27 @@ class TorchLoader(Loader):
         super().__init__(dataset, batch_size, fields=self._names, **options)
         self._device = None if device is None else torch.device(device)
         self._contiguous = not channels_last
-        self._pin = self._device is not None and self._device.type == "cuda"
-        if self._pin and self._device is not None and self._device.index is None:
+        self._uploader = None
+        if self._device is None or self._device.type != "cuda":
+            return
+        if self._device.index is None:
             self._device = torch.device("cuda", torch.cuda.current_device())
+        normalize = None
+        if self._steps and type(last := self._steps[-1]) is Normalize:
+            self._steps, normalize = self._steps[:-1], last
+        self._uploader = Uploader(self._device, self._names, self._schema, normalize, self._contiguous)
 
     def _finish(self, batch: Batch) -> Any:
+        if self._uploader:
+            return self._uploader.pack(batch)
         pairs = zip(chosen_columns(batch, self._names), self._names, strict=True)
-        columns = tuple(_tensors(values, self._schema[name], self._contiguous) for values, name in pairs)
-        if not self._pin:
-            return columns
-        # A new thread's current GPU is the first one, where pinning would start a context for every rank.
-        with torch.cuda.device(self._device):
-            return _each_tensor(columns, lambda tensor: tensor.pin_memory())
+        return tuple(_tensors(values, self._schema[name], self._contiguous) for values, name in pairs)
+
+    def _anticipate(self, batch: Any) -> None:
+        if self._uploader:
+            self._uploader.ring.send(batch.parcel)
 
     def _deliver(self, batch: Any) -> Any:
-        return (
-            batch if self._device is None else _each_tensor(batch, lambda t: t.to(self._device, non_blocking=self._pin))
-        )
-
-
-def _each_tensor(value: Any, function: Callable[[Any], Any]) -> Any:
-    if isinstance(value, tuple | list):
-        return type(value)(_each_tensor(item, function) for item in value)
-    return function(value) if torch.is_tensor(value) else value
+        if self._uploader:
+            return self._uploader.unpack(batch)
+        return batch if self._device is None else each_tensor(batch, lambda tensor: tensor.to(self._device))

@@ -11,7 +11,7 @@ import pytest
 
 import readers
 from readers import Loader
-from readers.loading import ranks
+from readers.loading import machine
 from readers.transforms import RandomCrop, RandomFlip
 from tests.support import assert_same, converted, flip, need, numbered, wait_for
 
@@ -111,8 +111,8 @@ def test_a_state_for_other_data_or_order_is_refused(data):
 
 
 def test_ranks_and_threads_come_from_the_environment(data, monkeypatch):
-    monkeypatch.setattr(ranks, "cores", lambda: 16)
-    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    monkeypatch.setattr(machine, "affinity", lambda process=0: 16)
+    monkeypatch.setattr(machine, "quota", lambda: None)
     for name, value in {"RANK": "1", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4"}.items():
         monkeypatch.setenv(name, value)
     loader = Loader(data, 2, transform=RandomFlip())
@@ -215,6 +215,9 @@ def test_stats_and_their_export(tmp_path):
         {"rank": 2, "world_size": 2},
         {"world_size": 2},
         {"threads": 0, "timeout": 1},
+        {"threads": 2, "processes": 2},
+        {"processes": -1},
+        {"processes": "all"},
     ],
 )
 def test_bad_options(data, options):

@@ -16,7 +16,7 @@ from convert.shards.written import Written
 from convert.values.columns import Source
 from readers.errors import DatasetError
 from readers.formats import FORMATS
-from readers.loading.prefetch import cores
+from readers.loading.machine import cores
 from readers.manifest import WORK_FOLDER
 from readers.text import counted
 

@@ -1,30 +1,37 @@
-"""`Loader`: batches in a seeded order, prepared ahead by threads, exact across ranks and restarts."""
+"""`Loader`: batches in a seeded order, prepared ahead by threads or processes, exact across ranks and restarts."""
 
 import operator
+import os
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import accumulate, chain, islice, pairwise, repeat
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from readers.dataset import Dataset
 from readers.errors import DatasetError, StorageError
-from readers.loading.hashing import key_of
 from readers.loading.order import Order, Schedule
 from readers.loading.prefetch import prefetch as in_threads
-from readers.loading.ranks import fair_threads, rank_and_world_size
+from readers.loading.preparation import Preparation, Prepared, size_of
+from readers.loading.ranks import fair_cores, prefetch_bytes, rank_and_world_size
 from readers.loading.stats import LoaderStats
-from readers.schema import Batch, Indices, Values
-from readers.transforms.steps import Step, Transform, as_steps, run_steps
+from readers.schema import Batch, Indices
+from readers.transforms.steps import Step, Transform, as_steps
 
 # Small batches are read several at a time, which spreads the cost of each call and deepens the disk's queue.
 _GROUP_BYTES = 4 << 20
 _MOST_IN_GROUP = 16
-_MOST_THREADS = 16
+# How many reads are begun before the size of one is known.
+_FIRST_AHEAD = 4
+# Worker processes may have a framework to import, so they are not late until they have had this long to start.
+_START_SECONDS = 60.0
+
+_Prepare = Callable[[Indices, int, Callable[[], None]], Prepared]
 
 
 class _Group:
@@ -35,6 +42,9 @@ class _Group:
         self.indices = np.concatenate([indices for indices, _ in steps])
         self.is_read = False
         self.warnings = 0
+
+    def note_read(self) -> None:
+        self.is_read = True
 
 
 class _Ready(NamedTuple):
@@ -58,8 +68,10 @@ class Loader:
         rank, world_size: by default from torch.distributed, or from RANK and WORLD_SIZE.
         shuffle_block: shuffle runs of this many neighbours, and within each run. For slow or remote storage.
         threads: by default this rank's share of the cores. With 0, batches are prepared in the calling thread.
-        prefetch: how many reads may be in progress or waiting; by default one more than `threads`. A read is one
-            batch, or up to 4 MiB of small ones.
+        processes: prepare batches in this many worker processes instead, for transforms written in Python. "auto" is
+            this rank's share of the cores.
+        prefetch: how many reads may be in progress or waiting. By default one more than `threads` or two for each
+            process, as far as memory allows. A read is one batch, or up to 4 MiB of small ones.
         warn_after: warn, with what it is waiting for, when a batch is this many seconds late.
         timeout: raise when a batch is this many seconds late.
     """
@@ -78,20 +90,23 @@ class Loader:
         world_size: int | None = None,
         shuffle_block: int | None = None,
         threads: int | None = None,
+        processes: int | Literal["auto"] | None = None,
         prefetch: int | None = None,
         warn_after: float | None = 30.0,
         timeout: float | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise TypeError(f"a loader takes what readers.open returns, not a {type(dataset).__name__}")
-        positive = {"batch_size": batch_size, "shuffle_block": shuffle_block, "prefetch": prefetch}
-        for name, value in (positive | {"warn_after": warn_after, "timeout": timeout}).items():
-            if value is not None and value <= 0:
-                raise ValueError(f"{name} must be positive, not {value}")
+        _check_positive(
+            batch_size=batch_size,
+            shuffle_block=shuffle_block,
+            prefetch=prefetch,
+            warn_after=warn_after,
+            timeout=timeout,
+        )
+        _check_workers(threads, processes, timeout)
         if shuffle_block is not None and not shuffle:
             raise ValueError("shuffle_block needs shuffle=True")
-        if threads is not None and threads < (timeout is not None):
-            raise ValueError("threads cannot be negative, and timeout needs at least one")
         self.dataset, self.batch_size = dataset, operator.index(batch_size)
         self.rank, self.world_size = rank_and_world_size(rank, world_size)
         self.stats = LoaderStats()
@@ -100,7 +115,14 @@ class Loader:
         self._shuffle, self._seed, self._drop_last = bool(shuffle), operator.index(seed), drop_last
         self._block = None if shuffle_block is None else operator.index(shuffle_block)
         self._has_files = any(field.encoding for field in self._schema.values())
+        self.processes = fair_cores(self.world_size) if processes == "auto" else operator.index(processes or 0)
         self.threads = self._default_threads() if threads is None else threads
+        self._pool = None
+        if self.processes:
+            from readers.loading.processes import REQUESTS_EACH, Pool
+
+            self._pool, self.threads = Pool(self.processes), REQUESTS_EACH * self.processes
+        self._prefetch_bytes, self._largest_read = prefetch_bytes(self.world_size), 0
         self._prefetch, self._warn_after, self._timeout = prefetch, warn_after, timeout
         self._epoch = self._position = self._start = 0
         # The pass that last began. While it is set, the next pass belongs to the next epoch.
@@ -110,11 +132,16 @@ class Loader:
         len(self)
 
     def _default_threads(self) -> int:
-        share = min(fair_threads(self.world_size), _MOST_THREADS)
+        share = fair_cores(self.world_size)
         # Plain copying holds the GIL much of the time. Threads that wait for a network need no core.
         if self.dataset._reader.is_far:
             return max(share, 4)
         return share if self._steps or self._has_files else min(share, 2)
+
+    def close(self) -> None:
+        """End the worker processes now, rather than when the loader is dropped. A later pass starts new ones."""
+        if self._pool:
+            self._pool.close()
 
     def _schedule(self, start: int) -> Schedule:
         return Schedule(len(self.dataset), start, self.batch_size, self.world_size, self._drop_last)
@@ -165,15 +192,10 @@ class Loader:
         this_pass = self._pass = object()
         self._left_at_end = False
         epoch, self._start = self._epoch, self._position
-        schedule, order, stats = self._schedule(self._start), self._order(epoch), self.stats
-        steps = schedule.batches(order, self.rank, range(len(schedule)))
-        # The first reads are of one batch each, so that training starts before many shards have to be opened.
-        sizes = chain(repeat(1, self.threads + 1), repeat(self._group_size()))
-        groups = (_Group(group, epoch) for group in iter(lambda: list(islice(steps, next(sizes))), []))
-        stop, remaining = threading.Event(), len(schedule)
-        self._fetch_ahead(schedule, order, stop)
+        schedule, stats, owner = self._schedule(self._start), self.stats, os.getpid()
+        remaining = len(schedule)
         try:
-            with closing(in_threads(self._prepare, groups, self.threads, self._prefetch, self._waiting)) as prepared:
+            with closing(self._prepared(schedule, epoch)) as prepared:
                 asked = time.perf_counter()
                 for ready in prepared:
                     stats.wait_seconds += time.perf_counter() - asked
@@ -188,13 +210,47 @@ class Loader:
                         if self._pass is this_pass:
                             self._position = reached
                         yield delivered
+                        if self.threads and os.getpid() != owner:
+                            raise DatasetError(
+                                "this pass over the loader began before a fork, and its threads stayed in the parent. "
+                                "Begin a new pass here; to go on from the same place, first call "
+                                "loader.load_state_dict(loader.state_dict())."
+                            )
                     asked = time.perf_counter()
         finally:
-            stop.set()
             if self._pass is this_pass:
                 self._start, self._left_at_end = 0, not remaining
         if self._pass is this_pass:
             self._epoch, self._position, self._pass = epoch + 1, 0, None
+
+    def _prepared(self, schedule: Schedule, epoch: int) -> Generator[_Ready, None, None]:
+        order, stop = self._order(epoch), threading.Event()
+        steps = schedule.batches(order, self.rank, range(len(schedule)))
+        # The first reads are of one batch each, so that training starts before many shards have to be opened.
+        sizes = chain(repeat(1, min(self.threads + 1, _FIRST_AHEAD)), repeat(self._group_size()))
+        groups = (_Group(group, epoch) for group in iter(lambda: list(islice(steps, next(sizes))), []))
+        with ExitStack() as stack:
+            stack.callback(stop.set)
+            self._fetch_ahead(schedule, order, stop)
+            prepare: _Prepare = self._preparation()
+            if self._pool:
+                prepare = stack.enter_context(self._pool.team(self._preparation(), self._starting))
+            yield from in_threads(
+                partial(self._ready, prepare),
+                groups,
+                self.threads,
+                self._prefetch or self._ahead,
+                self._waiting,
+                lambda ready: self._anticipate(ready.batches[0]),
+            )
+
+    def _ahead(self) -> int:
+        """Enough reads to keep every thread busy, unless they would take too much memory."""
+        wanted = self.threads if self.processes else self.threads + 1
+        if not self._largest_read:
+            return min(wanted, _FIRST_AHEAD)
+        # A read may be held twice, while it is copied from one step to the next or out of shared memory.
+        return min(wanted, max(2, self._prefetch_bytes // (2 * self._largest_read)))
 
     def _group_size(self) -> int:
         # Our own steps treat each sample by itself, so they can take several batches at once. A user's may not.
@@ -220,29 +276,39 @@ class Loader:
     def _batch_at(self, epoch: int, step: int) -> Any:
         """One step by itself, for frameworks that ask for batches by number."""
         steps = list(self._schedule(0).batches(self._order(epoch), self.rank, range(step, step + 1)))
-        return self._deliver(self._prepare(_Group(steps, epoch)).batches[0])
+        return self._deliver(self._ready(self._preparation(), _Group(steps, epoch)).batches[0])
 
-    def _prepare(self, group: _Group) -> _Ready:
-        began = time.perf_counter()
-        columns = self.dataset.read(group.indices, list(self._schema), decode=False)
-        size = sum(map(_size, columns.values()))
-        group.is_read, read = True, time.perf_counter()
-        key = key_of(self._seed, group.epoch, 1)
-        columns = run_steps(self._steps, columns, self._schema, key, group.indices, self.dataset._name_sample)
+    def _preparation(self) -> Preparation:
+        return Preparation(self.dataset, self._schema, self._steps, self._seed)
+
+    def _ready(self, prepare: _Prepare, group: _Group) -> _Ready:
+        columns, size, read_seconds, decode_seconds = prepare(group.indices, group.epoch, group.note_read)
+        prepared = time.perf_counter()
+        self._largest_read = max(self._largest_read, size, size_of(columns), 1)
         if len(group.steps) == 1:
             batches = [self._finish(columns)]
         else:
             bounds = pairwise(accumulate((len(indices) for indices, _ in group.steps), initial=0))
             batches = [self._finish({name: values[a:b] for name, values in columns.items()}) for a, b in bounds]
-        return _Ready(group, batches, size, read - began, time.perf_counter() - read)
+        return _Ready(group, batches, size, read_seconds, decode_seconds + time.perf_counter() - prepared)
 
     def _finish(self, batch: Batch) -> Any:
         """For adapters: the last of the work that is done in a thread."""
         return batch
 
+    def _anticipate(self, batch: Any) -> None:
+        """For adapters: called in the training loop's thread, perhaps twice, with a batch that is soon to be due."""
+
     def _deliver(self, batch: Any) -> Any:
         """For adapters: what must be done in the training loop's own thread."""
         return batch
+
+    def _starting(self, seconds: float) -> None:
+        message = f"the worker processes for {self.dataset.split!r} are still opening it or importing the transform."
+        if self._timeout is not None and seconds >= _START_SECONDS + self._timeout:
+            raise StorageError(f"{message} Check that, or raise timeout=.")
+        if self._warn_after is not None and seconds >= _START_SECONDS + self._warn_after:
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _waiting(self, group: _Group, seconds: float) -> None:
         timed_out = self._timeout is not None and seconds >= self._timeout
@@ -256,10 +322,23 @@ class Loader:
         message = f"a batch of {self.dataset.split!r} is {seconds:.1f} s late: {cause}."
         if timed_out:
             raise StorageError(f"{message} Check that, or raise timeout=.")
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=6)
 
 
-def _size(values: Values) -> int:
-    if isinstance(values, np.ndarray):
-        return values.nbytes
-    return sum(value.nbytes for value in values) if isinstance(values[0], np.ndarray) else sum(map(len, values))
+def _check_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and value <= 0:
+            raise ValueError(f"{name} must be positive, not {value}")
+
+
+def _check_workers(threads: int | None, processes: int | str | None, timeout: float | None) -> None:
+    if threads is not None and threads < (0 if timeout is None else 1):
+        raise ValueError("threads cannot be negative, and timeout needs at least one")
+    if not processes:
+        return
+    if processes != "auto" and (isinstance(processes, str) or processes < 0):
+        raise ValueError(f'processes must be a count or "auto", not {processes!r}')
+    if threads is not None:
+        raise ValueError("give threads or processes, not both")
+    if os.name != "posix":
+        raise ValueError("processes needs Linux or macOS; leave it out to use threads")

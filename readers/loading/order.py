@@ -16,6 +16,9 @@ from readers.schema import Array, Indices
 # Up to this length, hashes are sorted. A Feistel network on so few bits would favour some orders.
 _SORTED = 256
 _ROUNDS = 8
+# Positions that are ordered in one go. Each numpy call lets go of the GIL, so there should be few for each batch.
+_TOGETHER = 1 << 16
+_MOST_STEPS = 1 << 12
 
 
 def permute(positions: Indices, length: int, keys: int | Array) -> Indices:
@@ -34,12 +37,25 @@ def permute(positions: Indices, length: int, keys: int | Array) -> Indices:
 
 def _feistel(values: Indices, side: int, keys: int | Array) -> Indices:
     left, right = np.divmod(values, side)
-    for round_number in range(_ROUNDS):
-        shift = (mix(keys, right | round_number << 32) >> np.uint64(32)) * np.uint64(side) >> np.uint64(32)
-        left += shift.view(np.int64)
-        left -= side * (left >= side)
+    if not isinstance(keys, int) or len(values) < side:
+        for round_number in range(_ROUNDS):
+            left += _shifts(keys, right, round_number, side)
+            left -= side * (left >= side)
+            left, right = right, left
+        return left * side + right
+    # It is less work to look the shifts up. The tables repeat, so that a half need not be reduced until the end.
+    tables = np.tile(_shifts(keys, np.arange(side), np.arange(_ROUNDS)[:, None], side), _ROUNDS // 2 + 1)
+    for table in tables:
+        left += table.take(right)
         left, right = right, left
-    return left * side + right
+    reduced = np.arange(tables.shape[1]) % side
+    return (reduced * side).take(left) + reduced.take(right)
+
+
+def _shifts(keys: int | Array, halves: Indices, round_number: int | Indices, side: int) -> Indices:
+    """What a round adds to one half of a value, given the other half."""
+    hashes = mix(keys, halves | round_number << 32) >> np.uint64(32)
+    return (hashes * np.uint64(side) >> np.uint64(32)).view(np.int64)
 
 
 @dataclass(frozen=True)
@@ -98,7 +114,7 @@ class Schedule:
 
     def batches(self, order: Order, rank: int, steps: range) -> Iterator[tuple[Indices, int]]:
         """For each step, the rank's samples, and the position that all ranks together reach with it."""
-        together = max(1, (1 << 14) // self.batch_size)
+        together = max(1, min(_TOGETHER // self.batch_size, _MOST_STEPS))
         for first in range(steps.start, steps.stop, together):
             bounds = self.bounds(np.arange(first, min(first + together, steps.stop) + 1))
             share, extra = np.divmod(np.diff(bounds), self.world_size)

@@ -1,6 +1,5 @@
 """An ordered, bounded, threaded `map`."""
 
-import os
 import queue
 import threading
 import time
@@ -16,11 +15,6 @@ _POLL_SECONDS = 0.1
 _JOIN_SECONDS = 2.0
 
 
-def cores() -> int:
-    """The processors that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class _Job(Generic[_T]):
     def __init__(self, item: _T) -> None:
         self.item = item
@@ -29,60 +23,88 @@ class _Job(Generic[_T]):
         self.pending = threading.Lock()
         self.pending.acquire()
 
+    def outcome(self, waiting: Callable[[_T, float], None] | None) -> Any:
+        began = time.monotonic()
+        while not self.pending.acquire(timeout=_POLL_SECONDS):
+            if waiting:
+                waiting(self.item, time.monotonic() - began)
+        if self.error is not None:
+            raise self.error
+        return self.result
 
-def prefetch(
-    function: Callable[[_T], _U],
-    items: Iterable[_T],
-    threads: int,
-    ahead: int | None = None,
-    waiting: Callable[[_T, float], None] | None = None,
-) -> Generator[_U, None, None]:
-    """Yield `function(item)` in order, working up to `ahead` items in advance. With no threads it is plain `map`.
 
-    An error is raised in the consumer at its item's turn. While a result is late, `waiting(item, seconds)` is called
-    now and then. The threads are daemons, unlike an executor's, so a read that hangs cannot keep the process alive.
+class _Threads(Generic[_T]):
+    """Daemons, unlike an executor's, so that a read that hangs cannot keep the process alive.
+
+    Neither queueing a job nor taking one that is ready lets go of the GIL, which could take 5 ms to win back.
     """
-    if not threads:
-        yield from map(function, items)
-        return
-    todo: queue.SimpleQueue[_Job[_T] | None] = queue.SimpleQueue()
-    stop = threading.Event()
 
-    def work() -> None:
-        while (job := todo.get()) and not stop.is_set():
+    def __init__(self, function: Callable[[_T], Any], most: int) -> None:
+        self.jobs = deque[_Job[_T]]()
+        self._function, self._most = function, most
+        self._todo: queue.SimpleQueue[_Job[_T] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._stopped = False
+
+    def submit(self, items: Iterable[_T]) -> None:
+        for item in items:
+            self.jobs.append(_Job(item))
+            self._todo.put(self.jobs[-1])
+        while len(self._threads) < min(self._most, len(self.jobs)):
+            self._threads.append(threading.Thread(target=self._work, name="dsferry-prefetch", daemon=True))
+            self._threads[-1].start()
+
+    def _work(self) -> None:
+        while (job := self._todo.get()) and not self._stopped:
             try:
-                job.result = function(job.item)
+                job.result = self._function(job.item)
             except BaseException as error:
                 job.error = error
             job.pending.release()
             del job
 
-    workers = [threading.Thread(target=work, name="dsferry-prefetch", daemon=True) for _ in range(threads)]
-    remaining, jobs = iter(items), deque[_Job[_T]]()
+    def stop(self) -> None:
+        self._stopped = True
+        for _ in self._threads:
+            self._todo.put(None)
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(0, deadline - time.monotonic()))
 
-    def submit(count: int) -> None:
-        for item in islice(remaining, count):
-            jobs.append(_Job(item))
-            todo.put(jobs[-1])
+
+def prefetch(
+    function: Callable[[_T], _U],
+    items: Iterable[_T],
+    threads: int,
+    ahead: int | Callable[[], int] | None = None,
+    waiting: Callable[[_T, float], None] | None = None,
+    upcoming: Callable[[_U], None] | None = None,
+) -> Generator[_U, None, None]:
+    """Yield `function(item)` in order, working up to `ahead` items in advance. With no threads it is plain `map`.
+
+    An error is raised in the consumer at its item's turn. While a result is late, `waiting(item, seconds)` is called
+    now and then. Before a result is yielded, `upcoming` is shown it, and then the next one if that is ready too.
+    """
+    if not threads:
+        yield from map(function, items)
+        return
+    workers, remaining = _Threads(function, threads), iter(items)
+    jobs = workers.jobs
+
+    def top_up() -> None:
+        wanted = ahead() if callable(ahead) else ahead or threads + 1
+        workers.submit(islice(remaining, max(0, wanted - len(jobs))))
 
     try:
-        for worker in workers:
-            worker.start()
-        submit(ahead or threads + 1)
+        top_up()
         while jobs:
-            job, began = jobs.popleft(), time.monotonic()
-            while not job.pending.acquire(timeout=_POLL_SECONDS):
-                if waiting:
-                    waiting(job.item, time.monotonic() - began)
-            if job.error is not None:
-                raise job.error
-            submit(1)
-            yield job.result
+            result = jobs.popleft().outcome(waiting)
+            top_up()
+            if upcoming:
+                upcoming(result)
+                if jobs and jobs[0].result is not None:
+                    upcoming(jobs[0].result)
+            yield result
     finally:
-        stop.set()
-        for _ in workers:
-            todo.put(None)
-        deadline = time.monotonic() + _JOIN_SECONDS
-        for worker in workers:
-            if worker.is_alive() and worker is not threading.current_thread():
-                worker.join(max(0, deadline - time.monotonic()))
+        workers.stop()

@@ -15,7 +15,8 @@ from convert.reports import Skipped
 from convert.shards.plan import SplitPlan
 from readers import images
 from readers.digests import value_digests
-from readers.loading.prefetch import cores, prefetch
+from readers.loading.machine import cores
+from readers.loading.prefetch import prefetch
 from readers.schema import Array, Field, Indices, is_picture_shape, parallel_names, picture_fields
 
 _EXAMPLES = 5

@@ -12,7 +12,7 @@ from convert.commands.tune.probe import Point
 from convert.progress import Observer
 from readers.errors import storage_error
 from readers.extras import require
-from readers.loading.prefetch import cores
+from readers.loading.machine import cores
 from readers.storage.store import Store
 
 
@@ -89,7 +89,7 @@ def physical_cores() -> int:
         for cpu in os.sched_getaffinity(0):
             with open(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") as file:
                 siblings.add(re.split(r"\D", file.read())[0])
-        return len(siblings)
+        return min(len(siblings), cores())
     except (AttributeError, OSError):
         return cores()
 

@@ -19,7 +19,8 @@ from convert.values.columns import Source, Split, pick
 from convert.values.fields import MismatchError, widen
 from readers.digests import raw_bytes
 from readers.errors import DamagedError, MissingError
-from readers.loading.prefetch import cores, prefetch
+from readers.loading.machine import cores
+from readers.loading.prefetch import prefetch
 from readers.manifest import NAME
 from readers.schema import Array, Field, Indices, Values
 from readers.shards import SplitReader

@@ -14,7 +14,8 @@ from convert.reports import Problem, VerifyReport, record
 from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
 from readers.digests import value_digests
 from readers.errors import DamagedError, MissingError, StorageError
-from readers.loading.prefetch import cores, prefetch
+from readers.loading.machine import cores
+from readers.loading.prefetch import prefetch
 from readers.manifest import NAME, FileEntry, ShardEntry, SplitEntry
 from readers.schema import Array, Field, Indices
 from readers.shards import SplitReader

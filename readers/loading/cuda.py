@@ -1,0 +1,210 @@
+"""Getting batches to a CUDA device: through a ring of pinned buffers, on a stream of their own, and as bytes."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from readers.loading.tuples import chosen_columns
+from readers.schema import Array, Batch, Field, main_pictures
+from readers.transforms import Normalize
+from readers.transforms.steps import Context
+
+# How many copies may be under way before a thread waits for one, rather than pin more memory.
+_MOST_IN_FLIGHT = 4
+_ALIGNMENT = 256
+# Keeps the place of an array that travels in a parcel.
+_IN_PARCEL = object()
+# Normalize's scale and shift for each channel.
+_Factors = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+@dataclass
+class Parcel:
+    """Arrays on their way. `tensors` are views of `buffer` until it is sent, and on the device once `copied` fires."""
+
+    buffer: Any
+    tensors: list[Any]
+    copied: Any = None
+
+
+class Ring:
+    """`stage` is for any thread, and `send` and `receive` for the training loop's.
+
+    A buffer belongs to its parcel until that is sent, and then to the copy until its event fires. Users never get one:
+    they get device tensors, which are allocated afresh. A parcel that is never sent takes its buffer with it.
+    """
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._sent: deque[tuple[Any, Any]] = deque()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ring, (self._device,)
+
+    @cached_property
+    def _stream(self) -> Any:
+        return torch.cuda.Stream(self._device)
+
+    def stage(self, arrays: Sequence[Array]) -> Parcel:
+        """Copy the arrays into pinned memory."""
+        *offsets, size = accumulate((-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays), initial=0)
+        # A new thread's current GPU is the first one, where pinning would start a context for every rank.
+        with torch.cuda.device(self._device):
+            buffer = self._buffer(size)
+        tensors = []
+        for array, offset in zip(arrays, offsets, strict=True):
+            # Views of the buffer, unlike tensors made from numpy, let torch see that a copy is still using it.
+            dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+            tensors.append(buffer[offset : offset + array.nbytes].view(dtype).view(array.shape))
+            tensors[-1].numpy()[...] = array  # torch's copy_ would start a pool of threads from each of ours
+        return Parcel(buffer, tensors)
+
+    def _buffer(self, size: int) -> Any:
+        buffer = self._reclaim()
+        if buffer is None or len(buffer) < size:
+            # torch rounds pinned blocks up to a power of two in any case, and batches may vary in size.
+            buffer = torch.empty(1 << max(size - 1, 1).bit_length(), dtype=torch.uint8, device="cpu", pin_memory=True)
+        return buffer
+
+    def _reclaim(self) -> Any:
+        """The buffer that was sent longest ago, unless it is better to pin another than to wait for it."""
+        try:
+            buffer, copied = self._sent.popleft()
+        except IndexError:
+            return None
+        if not copied.query():
+            if len(self._sent) + 1 < _MOST_IN_FLIGHT:
+                self._sent.appendleft((buffer, copied))
+                return None
+            copied.synchronize()
+        return buffer
+
+    def send(self, parcel: Parcel) -> None:
+        """Begin the copy, unless it has begun."""
+        if parcel.copied is not None:
+            return
+        with torch.cuda.stream(self._stream):
+            parcel.tensors = [tensor.to(self._device, non_blocking=True) for tensor in parcel.tensors]
+        parcel.copied = self._stream.record_event()
+        self._sent.append((parcel.buffer, parcel.copied))
+        parcel.buffer = None
+
+    def receive(self, parcel: Parcel) -> list[Any]:
+        """The tensors, safe to use on the current stream. It is the device that waits for them, not this thread."""
+        self.send(parcel)
+        current = torch.cuda.current_stream(self._device)
+        current.wait_event(parcel.copied)
+        tensors, parcel.tensors = parcel.tensors, []
+        for tensor in tensors:
+            # Or else, once it is dropped, the next copy could be given its memory while the model still reads it.
+            tensor.record_stream(current)
+        return tensors
+
+
+class Packed(NamedTuple):
+    columns: list[Any]
+    parcel: Parcel
+    factors: dict[str, _Factors]
+
+
+class Uploader:
+    """Turns batches into tuples of tensors on the device, where it does `normalize` and puts channels first."""
+
+    def __init__(
+        self,
+        device: Any,
+        names: Sequence[str],
+        schema: Mapping[str, Field],
+        normalize: Normalize | None,
+        contiguous: bool,
+    ) -> None:
+        self.ring = Ring(device)
+        self._device, self._names, self._schema = device, names, schema
+        self._normalize, self._contiguous = normalize, contiguous
+        self._constants: dict[_Factors, Any] = {}
+
+    def pack(self, batch: Batch) -> Packed:
+        """The part that any thread may do."""
+        batch, factors = self._split_normalize(batch)
+        arrays = []
+
+        def set_aside(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return each_tensor(value, self._pinned)
+            arrays.append(value)
+            return _IN_PARCEL
+
+        columns = [
+            list(map(set_aside, column)) if isinstance(column, list) else set_aside(column)
+            for column in chosen_columns(batch, self._names)
+        ]
+        return Packed(columns, self.ring.stage(arrays), factors)
+
+    def _split_normalize(self, batch: Batch) -> tuple[Batch, dict[str, _Factors]]:
+        """Stacks of bytes are left for the device to normalise. Anything else would be little smaller for it."""
+        if self._normalize is None:
+            return batch, {}
+        stacks: dict[str, Any] = {name: batch[name] for name in _names(self._normalize, batch, self._schema)}
+        if stacks and all(isinstance(stack, np.ndarray) and stack.dtype == np.uint8 for stack in stacks.values()):
+            return batch, {name: _factors(self._normalize, stack, name) for name, stack in stacks.items()}
+        normalized = dict(batch)
+        self._normalize.apply(normalized, Context(self._schema, 0, np.zeros(0, np.int64), False))
+        return normalized, {}
+
+    def _pinned(self, tensor: Any) -> Any:
+        """For the tensors that a user's step has made itself."""
+        with torch.cuda.device(self._device):
+            return tensor.pin_memory() if tensor.is_cpu else tensor
+
+    def unpack(self, packed: Packed) -> tuple[Any, ...]:
+        """The part for the training loop's thread, whose current stream does the arithmetic."""
+        arrived = iter(self.ring.receive(packed.parcel))
+
+        def take(value: Any, name: str, is_stack: bool) -> Any:
+            if value is not _IN_PARCEL:
+                return each_tensor(value, lambda tensor: tensor.to(self._device, non_blocking=True))
+            if is_stack:
+                return self._finished(next(arrived), name, packed.factors.get(name))
+            return self._finished(next(arrived)[None], name, None)[0]
+
+        return tuple(
+            [take(value, name, False) for value in column] if isinstance(column, list) else take(column, name, True)
+            for column, name in zip(packed.columns, self._names, strict=True)
+        )
+
+    def _finished(self, stack: Any, name: str, factors: _Factors | None) -> Any:
+        is_image = self._schema[name].kind == "image" and stack.ndim in (3, 4)
+        if is_image:
+            stack = stack[:, None] if stack.ndim == 3 else stack.permute(0, 3, 1, 2)
+            stack = stack.contiguous() if self._contiguous else stack
+        if factors is None:
+            return stack
+        if factors not in self._constants:
+            self._constants[factors] = torch.tensor(factors, dtype=torch.float32, device="cpu").to(self._device)
+        constants = self._constants[factors]
+        scale, shift = constants[..., None, None] if is_image else constants
+        # Two operations round twice, as Normalize does on the host. A fused one would give other values.
+        return stack.float().mul_(scale).add_(shift)
+
+
+def each_tensor(value: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, tuple | list):
+        return type(value)(each_tensor(item, function) for item in value)
+    return function(value) if torch.is_tensor(value) else value
+
+
+def _names(step: Normalize, batch: Batch, schema: Mapping[str, Field]) -> list[str]:
+    names = step.targets(batch, schema)
+    return names if step.fields else [field.name for field in main_pictures(schema.values()) if field.name in names]
+
+
+def _factors(step: Normalize, stack: Array, name: str) -> _Factors:
+    step._scaled(stack[:0], name)  # raises if the channels do not match
+    scale, shift = np.broadcast_arrays(1 / step.std / 255, -step.mean / step.std)
+    return tuple(scale.tolist()), tuple(shift.tolist())

@@ -1,0 +1,47 @@
+"""Reading samples and running the steps on them: the work that a thread or a worker process is given."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import length_hint
+from typing import Any, NamedTuple
+
+from readers.dataset import Dataset
+from readers.loading.hashing import key_of
+from readers.schema import Batch, Field, Indices
+from readers.transforms.steps import Transform, run_steps
+
+
+class Prepared(NamedTuple):
+    columns: Batch
+    stored_bytes: int
+    read_seconds: float
+    decode_seconds: float
+
+
+@dataclass(frozen=True)
+class Preparation:
+    dataset: Dataset
+    schema: Mapping[str, Field]
+    steps: Sequence[Transform]
+    seed: int
+
+    def __call__(self, indices: Indices, epoch: int, on_read: Callable[[], None]) -> Prepared:
+        """`on_read` is called once storage has answered."""
+        began = time.perf_counter()
+        columns = self.dataset.read(indices, list(self.schema), decode=False)
+        size, read = size_of(columns), time.perf_counter()
+        on_read()
+        key = key_of(self.seed, epoch, 1)
+        columns = run_steps(self.steps, columns, self.schema, key, indices, self.dataset._name_sample)
+        return Prepared(columns, size, read - began, time.perf_counter() - read)
+
+
+def size_of(values: Any) -> int:
+    """The bytes in a batch or a column. What is neither an array nor a string counts for nothing."""
+    if isinstance(values, dict):
+        return sum(map(size_of, values.values()))
+    if not isinstance(values, list | tuple):
+        return getattr(values, "nbytes", 0)
+    is_strings = bool(values) and isinstance(values[0], str | bytes)
+    return sum(map(length_hint if is_strings else size_of, values))
