@@ -54,9 +54,9 @@ def test_svhn_calls_the_digit_zero_ten(svhn):
 
 
 def test_the_catalogue_can_be_turned_off(svhn, monkeypatch):
-    assert [10, 1, 9, 10, 2] in load(svhn, catalogue=False)["train"].values()
+    assert load(svhn, catalogue=False)["train"]["y"] == [10, 1, 9, 10, 2]
     monkeypatch.setenv("DSFERRY_NO_CATALOGUE", "1")
-    assert [10, 1, 9, 10, 2] in load(svhn)["train"].values()
+    assert load(svhn)["train"]["y"] == [10, 1, 9, 10, 2]
 
 
 def test_flowers_are_split_by_number(src):
