@@ -1,4 +1,4 @@
-"""How a table is written, and which of its columns names the samples.
+"""How a table is written.
 
 The samples settle what the text alone cannot: the right delimiter and key are those under which cells name samples,
 and the header is the row above the first that does.
@@ -7,11 +7,12 @@ and the header is the row above the first that does.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
-from convert.sources.containers.signatures import PICTURE_SUFFIXES
-from convert.sources.guess.trail import Trail, Weight
+from convert.sources.guess import keys
+from convert.sources.guess.trail import Trail
 from convert.sources.inventory import CONTAINERS, Inventory
 from convert.sources.recipe import Rule
 from convert.sources.tables import annotations, nested, sheets
@@ -20,6 +21,7 @@ from convert.sources.tables.matching import Matcher
 from convert.sources.tables.reading import format_of, json_tables, tables_in
 from convert.sources.tables.table import Table, TableError
 from convert.values import words
+from convert.values.names import parent
 from readers import limits
 
 _SAMPLE_LINES, _MOST_TITLES = 2000, 20
@@ -30,22 +32,21 @@ def keyed(inventory: Inventory, path: str, matcher: Matcher, trail: Trail) -> li
     """A rule for each table in the file that names samples. Raises TableError."""
     found = []
     for rule, table in _tables(inventory, path, matcher):
-        key = rule.key or _key(table, matcher, path, Trail() if (rule.at or "").endswith("#columns") else trail)
-        found += (
-            [replace(rule, key=key)]
-            if key and (key == 1 or key in inventory.table(path, replace(rule, key=key)).columns)
-            else []
-        )
+        # A second reading of the same JSON object is not worth a question.
+        own_trail = Trail() if (rule.at or "").endswith("#columns") else trail
+        key = rule.key or keys.choose(table, rule, matcher, own_trail)
+        if key and (key == 1 or key in inventory.table(path, replace(rule, key=key)).columns):
+            found.append(replace(rule, key=key))
     return found
 
 
 def _tables(inventory: Inventory, path: str, matcher: Matcher) -> Iterator[tuple[Rule, Table]]:
     blob, form = inventory.blob(path), format_of(path)
     if inventory.types.get(path) in CONTAINERS:
-        groups = dict.fromkeys(
-            a.path.rpartition("/")[0] for a in inventory.container(path).arrays if a.field and a.field.kind == "text"
-        )
-        yield from ((rule, inventory.table(path, rule)) for at in groups for rule in [Rule(table=path, at=at or None)])
+        texts = [array.path for array in inventory.container(path).arrays if array.field and array.field.kind == "text"]
+        for at in dict.fromkeys(map(parent, texts)):
+            rule = Rule(table=path, at=at or None)
+            yield rule, inventory.table(path, rule)
         return
     if blob.size > limits.TABLE_BYTES:
         raise TableError("it is over the limit of 1 GiB for a table")
@@ -69,22 +70,20 @@ def _of_text(inventory: Inventory, path: str, text: str, matcher: Matcher) -> It
         for at, table in tables.items():
             yield Rule(table=path, format=None if named_json else "json", at=at if len(tables) > 1 else None), table
         return
-    head = "".join(text[: 1 << 22].splitlines(keepends=True)[:_SAMPLE_LINES])
-    for sample in (head, text):
-        if not matcher.is_mentioned_in(sample):
-            continue
-        trials = [(mark, split_rows(sample, mark, False)) for mark in (*DELIMITERS, " ")]
-        delimiter, rows = max(
-            [*trials, (" ", split_rows(sample, " ", False, True))], key=lambda own: _merit(own[1], matcher)
-        )
-        yield from _delimited(
-            inventory, path, Rule(table=path, format="text" if named_json else None, delimiter=delimiter), rows, matcher
-        )
-        return
+    rule = Rule(table=path, format="text" if named_json else None)
+    head = "".join(text[: 1 << 20].splitlines(keepends=True)[:_SAMPLE_LINES])
+    delimiter, rows = _best_split(head, matcher)
+    if not _likeliest(rows, matcher)[1] and len(head) < len(text):
+        # The samples may be a small part of what it lists.
+        delimiter, rows = _best_split("\n".join(islice(matcher.mentions(text), _SAMPLE_LINES)), matcher)
+        rows = split_rows(text, delimiter, False) if _likeliest(rows, matcher)[1] else []
+    yield from _delimited(inventory, path, replace(rule, delimiter=delimiter), rows, matcher)
 
 
-def _is_picture(cell: str) -> bool:
-    return cell.lower().endswith(PICTURE_SUFFIXES)
+def _best_split(text: str, matcher: Matcher) -> tuple[str, list[Row]]:
+    trials = [(mark, split_rows(text, mark, False)) for mark in (*DELIMITERS, " ")]
+    trials.append((" ", split_rows(text, " ", False, name_first=True)))
+    return max(trials, key=lambda trial: _merit(trial[1], matcher))
 
 
 def _likeliest(rows: list[Row], matcher: Matcher) -> tuple[int, set[str]]:
@@ -94,7 +93,9 @@ def _likeliest(rows: list[Row], matcher: Matcher) -> tuple[int, set[str]]:
         for column, cell in enumerate(cells[:64]):
             if cell and matcher.spelling(cell):
                 found[column].add(cell)
-    best = max(found, key=lambda column: (any(map(_is_picture, found[column])), len(found[column]), -column), default=0)
+    best = max(
+        found, key=lambda column: (any(map(keys.is_picture, found[column])), len(found[column]), -column), default=0
+    )
     return best, found[best]
 
 
@@ -111,28 +112,34 @@ def _delimited(
     column, cells = _likeliest(rows, matcher)
     if not cells:
         return
-    # A count of the rows may also be the last sample's id.
-    start = int(
-        len(rows[0][1]) == 1 and rows[0][1][0].isdigit() and len(rows) > 1 and all(len(c) > 1 for _, c in rows[1:])
-    )
-    first = next(
-        (n for n, (_, own) in enumerate(rows) if n >= start and own[column : column + 1] and own[column] in cells), 0
-    )
+    start = int(_begins_with_count(rows))
+    naming = (at for at in range(start, len(rows)) if not cells.isdisjoint(rows[at][1][column : column + 1]))
+    first = next(naming, 0)
     body = [own for _, own in rows[first : first + _SAMPLE_LINES] if column < len(own)]
     # A row whose sample is missing still looks like the rows below it, and must not be taken for the header.
-    while first > start and _resembles(rows[first - 1][1], body, column):
+    look = _Look(body, column)
+    while first > start and look.fits(rows[first - 1][1]):
         first -= 1
     line, header = _header(rows[start:first], body, rule.delimiter == " ")
-    rule = replace(rule, header=line, skip=rows[first][0] - 1 if first and rows[first - 1][0] > line else 0)
-    unheaded = (
-        header
-        and {len(own) for own in body} == {len(header) + 1}
-        and not words.has(header[0], words.FILE_COLUMNS | words.ID_COLUMNS)
-    )
-    if not column and (unheaded or rule.delimiter == " "):
+    has_titles = first and rows[first - 1][0] > line
+    rule = replace(rule, header=line, skip=rows[first][0] - 1 if has_titles else 0)
+    if column == 0 and _lacks_first_heading(header, body):
         rule = replace(rule, key=1)
-    table = inventory.table(path, rule)
-    yield rule if unheaded or any(" " in cell for cell in cells) else replace(rule, key=None), table
+    elif column == 0 and rule.delimiter == " " and any(" " in cell for cell in cells):
+        rule = replace(rule, key=1)  # which lets the names hold spaces
+    yield rule, inventory.table(path, rule)
+
+
+def _begins_with_count(rows: list[Row]) -> bool:
+    """A count of the rows may also be the last sample's id."""
+    top = rows[0][1]
+    return len(rows) > 1 and len(top) == 1 and top[0].isdigit() and all(len(cells) > 1 for _, cells in rows[1:])
+
+
+def _lacks_first_heading(header: list[str] | None, body: list[list[str]]) -> bool:
+    if not header or words.has(header[0], words.FILE_COLUMNS | words.ID_COLUMNS):
+        return False
+    return set(map(len, body)) == {len(header) + 1}
 
 
 def _header(above: list[Row], body: list[list[str]], spaced: bool) -> tuple[int, list[str] | None]:
@@ -157,45 +164,26 @@ def _outline(cell: str) -> str:
     return re.sub(r"[^\W_]*\d[^\W_]*", "9", re.sub(r"(?<![^\W_])[^\W\d_]+(?![^\W_])", "a", cell))
 
 
-def _resembles(cells: list[str], body: list[list[str]], column: int) -> bool:
-    if column >= len(cells) or not cells[column] or cells[0].startswith("#"):
-        return False
-    if _is_picture(cells[column]):
-        return True
-    same_form = _outline(cells[column]) in {_outline(row[column]) for row in body[:50]} and len(cells) in set(
-        map(len, body)
-    )
-    if not same_form or (words.FILE_COLUMNS | words.ID_COLUMNS) & set(words.of(cells[column])[-1:]):
-        return False
-    heads = (words.is_label(cell) and all(row[at : at + 1] != [cell] for row in body) for at, cell in enumerate(cells))
-    return "9" in _outline(cells[column]) or not any(heads)
+class _Look:
+    """What the rows of a table look like, going by their width and by the column that names the samples."""
 
+    def __init__(self, body: list[list[str]], column: int) -> None:
+        self._column, self._widths = column, set(map(len, body))
+        self._outlines = {_outline(row[column]) for row in body[:50]}
+        self._cells = {(at, cell) for row in body for at, cell in enumerate(row)}
 
-def _key(table: Table, matcher: Matcher, path: str, trail: Trail) -> str | None:
-    """A column that fits by accident, as row numbers do, must not beat one that is named for the file."""
-    rows = range(0, len(table), len(table) // _SAMPLE_LINES + 1)
-    spelled = {name: [matcher.spelling(cells[row]) for row in rows] for name, cells in table.columns.items()}
-    if not any(map(any, spelled.values())):
-        spelled = {name: list(map(matcher.spelling, cells)) for name, cells in list(table.columns.items())[:8]}
-    counts = {name: len(set(own) - {None}) for name, own in spelled.items()}
-
-    def merit(name: str) -> tuple[bool, bool, bool, bool]:
-        pictures = any(_is_picture(cell) for cell in table.columns[name][:50] if matcher.spelling(cell))
-        return pictures, not words.is_mask(name), words.has(name, words.FILE_COLUMNS), words.has(name, words.ID_COLUMNS)
-
-    fitting = [
-        name for name, count in counts.items() if count and (merit(name)[0] or 2 * count >= max(counts.values()))
-    ]
-    best = max(fitting, key=lambda name: (merit(name), counts[name]), default=None)
-    rivals = [
-        n
-        for n in fitting
-        if best and (merit(n), counts[n]) == (merit(best), counts[best]) and spelled[n] != spelled[best]
-    ]
-    if not best or not rivals or merit(best)[0]:
-        return best
-    text = f"in {path!r}, both {best!r} and {rivals[0]!r} name the samples, and they disagree"
-    return [best, rivals[0]][trail.choose(Weight.WARN, text, f"the key is {best!r}", f"the key is {rivals[0]!r}")]
+    def fits(self, cells: list[str]) -> bool:
+        name = cells[self._column] if self._column < len(cells) else ""
+        if not name or cells[0].startswith("#"):
+            return False
+        if keys.is_picture(name):
+            return True
+        outline = _outline(name)
+        if outline not in self._outlines or len(cells) not in self._widths:
+            return False
+        if (words.FILE_COLUMNS | words.ID_COLUMNS).intersection(words.of(name)[-1:]):
+            return False
+        return "9" in outline or all(place in self._cells for place in enumerate(cells) if words.is_label(place[1]))
 
 
 def in_order(inventory: Inventory, path: str) -> Rule:

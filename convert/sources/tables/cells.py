@@ -92,7 +92,12 @@ def odd_number(values: set[str]) -> str | None:
 
 
 def stacked(columns: Sequence[Sequence[str]]) -> tuple[Any, str]:
-    """Several columns of numbers as rows of floats, with NaN for any other cell, and the type that holds them."""
+    """Several columns of numbers as rows of floats, with NaN for any other cell, and the type that holds them.
+
+    A lone column may hold a box in each cell, which gives four.
+    """
+    if len(columns) == 1 and (spread := _spread(columns[0])):
+        columns = spread
     coded = [Coded.of(cells) for cells in columns]
     values = present(value for column in coded for value in column.values)
     whole = integer_ids(values)
@@ -101,6 +106,14 @@ def stacked(columns: Sequence[Sequence[str]]) -> tuple[Any, str]:
         np.array([numbers.get(value, np.nan) for value in column.values], float)[column.codes] for column in coded
     ]
     return np.stack(arrays, axis=1), "int64" if whole else "float64"
+
+
+def _spread(column: Sequence[str]) -> list[Sequence[str]]:
+    """Cells such as `[1, 2, 3, 4]` or `1 2 3 4` as four columns, if there are any."""
+    rows = [re.split(r"[\s,;]+", cell.strip("[]() ")) for cell in column]
+    if all(len(row) != 4 for row in rows):
+        return []
+    return list(zip(*(row if len(row) == 4 else [""] * 4 for row in rows), strict=True))
 
 
 def _dressed_numbers(values: set[str]) -> dict[str, float] | None:

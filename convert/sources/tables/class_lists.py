@@ -1,12 +1,94 @@
 """A file that names the classes in the order of their ids."""
 
 import re
+from dataclasses import dataclass
 
 from convert.sources.files.blobs import Blob
-from convert.sources.tables import annotations
-from convert.sources.tables.delimited import decode
+from convert.sources.tables import annotations, nested
+from convert.sources.tables.delimited import DELIMITERS, decode, split_rows
 from convert.sources.tables.table import TableError
+from convert.values import words
+from convert.values.names import suffix
 from readers.errors import DatasetError
+
+_MOST_ID = 100_000
+
+
+@dataclass(frozen=True)
+class Legend:
+    """A list of classes: a row for each, with its name, and perhaps its id and more."""
+
+    rows: list[list[str]]
+    headings: tuple[str, ...] = ()
+
+    def lists(self, labels: set[str]) -> bool:
+        """Whether one column has all these labels, each once."""
+        plain = {_plain(label) for label in labels}
+        columns = [list(map(_plain, column)) for column in zip(*self.rows, strict=False)]
+        return bool(plain) and any(len(set(own)) == len(own) and plain <= {*own, *self.headings} for own in columns)
+
+    def by_id(self, ids: set[int]) -> dict[int, str]:
+        """The names, if all these ids have one. A bare list counts from 0, or from 1 where only that fits."""
+        columns = [own for own in zip(*self.rows, strict=False) if len(set(own)) == len(own) and all(own)]
+        numbers = next((own for own in columns if all(map(str.isdecimal, own))), None)
+        names = next((own for own in columns if not all(map(str.isdecimal, own))), None)
+        if not ids or names is None:
+            return {}
+        if numbers:
+            found = dict(zip(map(int, numbers), names, strict=True))
+        elif 0 in ids or len(names) in ids:
+            found = dict(enumerate(names, 0 if 0 in ids else 1))
+        else:
+            return {}
+        return found if ids <= found.keys() and max(found) <= _MOST_ID else {}
+
+
+def _plain(label: str) -> str:
+    return label.lstrip("0") if label.isdecimal() else label
+
+
+def read_legend(blob: Blob, encoding: str | None) -> Legend:
+    """Raises TableError."""
+    data = blob.read()
+    if names := annotations.class_names(blob.name, data):
+        return Legend([[str(number), name] for number, name in enumerate(names)])
+    text = decode(data, encoding)[0]
+    if suffix(blob.name) == ".json":
+        return _of_json(nested.loads(text))
+    rows = _rows(text, suffix(blob.name) in (".csv", ".tsv"))
+    top = rows[0] if rows else []
+    numbered = any(all(cell.isdecimal() for cell in column) for column in zip(*rows[1:], strict=False))
+    is_heading = [set(words.of(cell)) <= words.LABELS | words.ID_COLUMNS | words.CLASS_COLUMNS for cell in top]
+    if not any(map(str.isdecimal, top)) and (numbered or any(is_heading)):
+        return Legend(rows[1:], tuple(top))
+    return Legend(rows)
+
+
+def _rows(text: str, delimited: bool) -> list[list[str]]:
+    """In plain text a name may hold commas and spaces, so only an id is set apart from it."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    for mark in DELIMITERS if delimited else "\t":
+        if all(mark in line for line in lines):
+            return [cells for _, cells in split_rows(text, mark)]
+    for form in (r"(\w*\d)[\s,;:]+(.+)", r"(.+?)[\s,;:]+(\d+)"):
+        matches = [match for line in lines if (match := re.fullmatch(form, line))]
+        if len(matches) == len(lines):
+            return [list(match.groups()) for match in matches]
+    return [[line] for line in lines]
+
+
+def _of_json(document: object) -> Legend:
+    """A list of names or of records, or an object from ids to names or from names to ids."""
+    if isinstance(document, dict) and len(document) == 1:
+        return _of_json(*document.values())
+    if isinstance(document, dict):
+        return Legend([[key, nested.cell(value)] for key, value in document.items()])
+    if not isinstance(document, list):
+        return Legend([])
+    if document and all(isinstance(item, dict) for item in document):
+        keys = tuple(document[0])
+        return Legend([[nested.cell(item.get(key)) for key in keys] for item in document], keys)
+    return Legend([[nested.cell(item)] for item in document])
 
 
 def read_class_names(blob: Blob, encoding: str | None) -> tuple[str, ...]:

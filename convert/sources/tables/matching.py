@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -11,6 +11,7 @@ from readers.schema import Array
 
 # An id that has been through a column of floats, a caption's number after its file, or a URL's query.
 _DRESSED = re.compile(r"([1-9]\d*|0)\.0+|(.+\.\w+)(?:#\d+|\?.*)")
+_MARKS = str.maketrans(dict.fromkeys(",;|/\\\"'#?:[]{}<>=", " "))
 
 
 def _normal(path: str) -> str:
@@ -33,6 +34,13 @@ class Matcher:
                 self._by_parent.setdefault((leaf(parent(self.paths[index])), spelling), []).append(index)
 
     @cached_property
+    def _by_path(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for index, path in enumerate(self.paths):
+            found.setdefault(path, []).append(index)
+        return found
+
+    @cached_property
     def _without_zeros(self) -> dict[str, str]:
         """A spreadsheet turns 007 into 7. That stands for the file only if no other name has the same value."""
         found: dict[str, list[str]] = {}
@@ -50,19 +58,29 @@ class Matcher:
         name = unquote(name) if "%" in name else self._without_zeros.get(name, name)
         return name if name in self._by_name else None
 
-    def is_mentioned_in(self, text: str) -> bool:
-        """A quick way to rule out a large file."""
-        marks = str.maketrans(dict.fromkeys(",;|/\\\"'#?:[]{}<>=", " "))
-        names = {part for name in self._by_name for part in name.translate(marks).split()[-1:]}
-        return not names.union(self._without_zeros).isdisjoint(_normal(text).casefold().translate(marks).split())
+    @cached_property
+    def _last_words(self) -> set[str]:
+        names = {part for name in self._by_name for part in name.translate(_MARKS).split()[-1:]}
+        return names.union(self._without_zeros)
+
+    def mentions(self, text: str) -> Iterator[str]:
+        """The lines that may name a sample: a quick way to rule out most of a large file."""
+        plain = _normal(text).casefold().translate(_MARKS)
+        if not self._last_words.isdisjoint(plain.split()):
+            for line, own in zip(text.splitlines(), plain.splitlines(), strict=True):
+                if not self._last_words.isdisjoint(own.split()):
+                    yield line
 
     def find(self, cell: str, scope: Array | None, home: str) -> list[int]:
         """The samples that fit `cell` best, among those that are true in `scope`. `home` is the table's own folder."""
+        # Nearly every cell is a plain name that one sample has, or a sample's whole path.
+        only = self._by_name.get(cell.casefold()) or self._by_path.get(f"{home}/{cell}" if home else cell, [])
+        if len(only) == 1 and (scope is None or scope[only[0]]):
+            return only
         if (name := self.spelling(cell)) is None:
             return []
-        *folders, written = [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [
-            ""
-        ]
+        parts = [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")]
+        *folders, written = parts or [""]
         found = self._by_name[name]
         if len(found) > 1:
             found = self._by_parent.get((folders[-1] if folders else leaf(home), name), found)

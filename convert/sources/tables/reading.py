@@ -44,9 +44,8 @@ def read_table(content: Blob | Container, rule: Rule, encoding: str | None) -> T
     if form == "xml":
         return _place(tables_in(nested.xml_document(data)), rule.at)
     if form not in ("json", "text"):
-        raise TableError(
-            f"`format` cannot be {form!r}. The nearest are {nearest(form, ['text', 'record', *_BY_SUFFIX.values(), *annotations.FORMATS])}"
-        )
+        known = ["text", "record", *_BY_SUFFIX.values(), *annotations.FORMATS]
+        raise TableError(f"`format` cannot be {form!r}. The nearest are {nearest(form, known)}")
     text, used = decode(data, encoding)
     table = _place(json_tables(content.name, text), rule.at) if form == "json" else _of_text(text, rule)
     return replace(table, encoding=used)

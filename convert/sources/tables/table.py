@@ -24,3 +24,7 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def column(self, name: str | int) -> list[str]:
+        """By its name, or its number from 1."""
+        return self.columns[name] if isinstance(name, str) else list(self.columns.values())[name - 1]
