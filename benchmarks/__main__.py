@@ -4,7 +4,7 @@ import argparse
 import compileall
 from pathlib import Path
 
-from benchmarks import cold, conversion, peers, reading, remote, report, resuming, scale, training
+from benchmarks import cold, conversion, peers, planning, reading, remote, report, resuming, scale, training
 from benchmarks.data import Data
 
 SECTIONS = {
@@ -13,7 +13,7 @@ SECTIONS = {
     "reading": [reading.epochs, reading.formats, reading.frameworks],
     "cifar": [conversion.cifar],
     "photos": [conversion.photos, conversion.verification],
-    "sources": [conversion.awkward_hdf5, conversion.listing],
+    "sources": [conversion.awkward_hdf5, conversion.listing, planning.many_classes, planning.unmatched_rows],
     "resuming": [resuming.repeated_shards],
     "cold": [cold.disk],
     "s3": [remote.s3],

@@ -200,14 +200,14 @@ def _parse_shard_size(size: int | str | None) -> float | None:
         raise DatasetError(f"--shard-size: {error}, or none.") from None
 
 
-def parse_picks(texts: tuple[str, ...]) -> list[Pick]:
+def parse_picks(texts: tuple[str, ...], place: str = "--field") -> list[Pick]:
     picks: list[Pick] = []
     for text in texts:
         target, _, source = str(text).partition("=")
         name, colon, kind = target.rpartition(":") if ":" in target else (target, "", "")
         if not name or (colon and kind not in KINDS) or name in (pick.name for pick in picks):
             raise DatasetError(
-                f"--field {text!r}: write NAME[:KIND]=SOURCE with a new NAME, and KIND one of {', '.join(KINDS)}."
+                f"{place} {text!r}: write NAME[:KIND]=SOURCE with a new NAME, and KIND one of {', '.join(KINDS)}."
             )
         picks.append(Pick(name, kind or None, source or name))
     return picks

@@ -120,8 +120,8 @@ def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bo
     except inspection.UnreadError as error:
         if as_json:
             printing.json({"error": str(error), "readings": error.readings})
-        elif recipe == "" and error.readings:
-            printing.verbatim(error.readings[0]["recipe"])
+        elif recipe == "" and error.draft:
+            printing.verbatim(error.draft)
         raise
     (printing.json if as_json else reports.inspection)(report)
     return 0

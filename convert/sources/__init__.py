@@ -1,1 +1,1 @@
-"""The inputs that can be converted. `origin` lists what was named, and `detection` picks the module that reads it."""
+"""From what the user named to samples: `origin` lists it, `guess` finds a recipe, and `build` carries that out."""

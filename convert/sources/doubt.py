@@ -13,11 +13,11 @@ from readers.text import counted
 
 
 class DoubtError(DatasetError):
-    """The source can be read in several ways, or in none. `lines` are the message's."""
+    """The source can be read in several ways, or in none. `lines` are the message's. `draft` is a recipe to edit."""
 
-    def __init__(self, *lines: str) -> None:
+    def __init__(self, *lines: str, draft: str | None = None) -> None:
         super().__init__("\n".join(lines))
-        self.lines = lines
+        self.lines, self.draft = lines, draft
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,12 @@ def decide(readings: Readings, request: Request) -> tuple[Reading, list[str]]:
         advice = "These are its readings, each with the command that takes it:" if offers else "Mend that."
         raise DoubtError(f"{request.name}: {'. '.join(stops)}. {advice}", *offers)
     warnings = [_warning(question, readings, request) for question in _questions(best, Weight.WARN)]
-    warnings += [f"{text}. To use them, name a table with --labels, or write a recipe" for text in best.source.unused]
-    return best, warnings
+    return best, warnings + _unused(best)
+
+
+def _unused(reading: Reading) -> list[str]:
+    advice = "Name a table with --labels, or give each a rule or an `ignore` in a recipe"
+    return [f"{text}. {advice}" for text in reading.source.unused]
 
 
 def accepted(reading: Reading, request: Request) -> list[str]:
@@ -85,7 +89,7 @@ def _stops(reading: Reading, request: Request) -> list[str]:
     if request.options.strict or not request.skipping:
         stops += reading.source.failures
     if request.options.strict:
-        stops += [question.text for question in _questions(reading, Weight.WARN)] + reading.source.unused
+        stops += [question.text for question in _questions(reading, Weight.WARN)] + _unused(reading)
     return stops
 
 
@@ -119,5 +123,6 @@ def _none_fits(readings: Readings, request: Request) -> DatasetError:
     if offers := list(_offers(readings, request)):
         return DoubtError(f"{failure} It could be read otherwise:", *offers)
     if isinstance(failure, NoReadingError):
-        return DoubtError(f"{failure} Or edit this recipe, and pass it as --recipe:", *readings.draft().splitlines())
+        draft = readings.draft()
+        return DoubtError(f"{failure} Or edit this recipe, and pass it as --recipe:", *draft.splitlines(), draft=draft)
     return failure

@@ -12,25 +12,14 @@ from convert.sources.inventory import CONTAINERS, RECIPE_NAME, Folders, Inventor
 from convert.sources.patterns import INSIDE, Pattern
 from convert.sources.recipe import Recipe, RecipeError
 from convert.sources.recipe_text import nearest
+from convert.sources.tables.table import Table
 from convert.values.columns import Coded
 from convert.values.names import as_key, join, leaf, natural, parent, suffix
 from readers.schema import Array, Indices
 from readers.text import counted, listed
 
-TABLE_SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".jsonl",
-    ".ndjson",
-    ".json",
-    ".txt",
-    ".xml",
-    ".xlsx",
-    ".xlsm",
-    ".xls",
-    ".ods",
-)
+_SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".txt", ".xml", *_SHEET_SUFFIXES)
 _DOCUMENTS = ("readme", "licen", "citation", "copying", "changelog")
 _MOST_COMPARED = 1000
 # Some names of one folder, and the placeholders' values for all of them.
@@ -72,10 +61,13 @@ class Ledger:
         self.arrays: dict[str, tuple[str, Stored]] = {}  # by item: its file, and itself
         self.places: dict[str, int] = {}  # the order of the arrays in their files
         self.windows_tables: set[str] = set()  # those that were read as Windows-1252
+        self._columns: set[str] = set()  # the arrays that were read as the columns of tables
         self._raw = [(Pattern(raw.match, "[[raw]] `match`"), raw) for raw in recipe.raw]
         self._ignore = [Pattern(text, "`ignore`") for text in recipe.ignore]
         self._bases = list(accumulate(reversed(inventory.wrappers), lambda inner, name: f"{name}/{inner}", initial=""))
-        self._items = {"picture": inventory.files["picture"], "array": {}, "file": _other_files(inventory)}
+        # In an order that does not depend on whether the folders were walked, listed or unpacked.
+        pictures = dict(sorted(inventory.files["picture"].items()))
+        self._items = {"picture": pictures, "array": {}, "file": _other_files(inventory)}
         for pattern in self._ignore:
             self._items = {sort: _without(items, self._runs(pattern, items)) for sort, items in self._items.items()}
         self._left = dict(self._items)
@@ -96,16 +88,18 @@ class Ledger:
         names = list(chain.from_iterable(names for _, names, _ in runs))
         return Found(sort, folders.values, folders.codes[of_run], names, values)
 
-    def has(self, pattern: Pattern) -> bool:
-        return any(
-            any(_matches(pattern, base, self._items[sort])) for sort in ("file", "picture") for base in self._bases
-        )
-
     def view(self, sort: str) -> list[str]:
         return _paths(self._items[sort])
 
     def mark(self, sort: str, paths: list[str]) -> None:
         self._left[sort] = _without(self._left[sort], [(parent(path), [leaf(path)], {}) for path in paths])
+
+    def account_for(self, path: str, at: str, table: Table) -> None:
+        """Note how a table was read from that place in a file."""
+        if table.encoding == "cp1252":
+            self.windows_tables.add(path)
+        if self.inventory.types.get(path) in CONTAINERS:
+            self._columns |= {f"{path}{INSIDE}{join(at, name)}" for name in ("", *table.columns)}
 
     def _runs(self, pattern: Pattern, items: Folders) -> list[_Run]:
         """A pattern may begin at the top of the source, or inside any of its wrapper folders."""
@@ -164,7 +158,8 @@ class Ledger:
         if members := {id(blob) for path in self.opened for _, blob in tree.archives.get(path, ())}:
             paths = [path for path in paths if id(tree.members.get(path)) not in members]
         documents = {path for path in paths if types.get(path) == "other" and not _may_be_table(path)}
-        return [path for path in paths if path not in documents] + _paths(self._left["array"]), sorted(documents)
+        arrays = [path for path in _paths(self._left["array"]) if path not in self._columns]
+        return [path for path in paths if path not in documents] + arrays, sorted(documents)
 
     def _is_own(self, path: str, read: set[str]) -> bool:
         """Whether a file is an item itself, rather than by its arrays, members or series. `read` are types of file."""
@@ -185,7 +180,7 @@ def _other_files(inventory: Inventory) -> Folders:
         if kind != "picture":
             for folder, names in folders.items():
                 found.setdefault(folder, []).extend(name for name in names if name != RECIPE_NAME)
-    return {folder: sorted(names) for folder, names in found.items() if names}
+    return {folder: sorted(names) for folder, names in sorted(found.items()) if names}
 
 
 def _may_be_table(path: str) -> bool:

@@ -22,7 +22,7 @@ from convert.values.names import leaf
 from readers import limits
 from readers.errors import DatasetError
 from readers.schema import Field
-from readers.text import listed
+from readers.text import counted, listed
 
 
 def given_recipe(options: Options) -> Recipe | None:
@@ -87,9 +87,12 @@ class Opening:
     def _outside(self, tree: Tree) -> dict[str, Blob]:
         """The tables that --labels names, unless they are among the source's own files."""
         found: dict[str, Blob] = {}
+        wanted = self._stated.outside_tables() if self._stated else set()
         for number, location in enumerate(self._options.tables, 1):
-            is_elsewhere = os.path.lexists(location) or set("*{[:").intersection(location)  # a glob or URL, too
-            if is_elsewhere and not self._is_inside(tree, location):
+            is_there = os.path.lexists(location) or set("*{[:").intersection(location)  # a glob or URL, too
+            if number in wanted and not is_there:
+                raise DatasetError(f"{location}: the label table is not there. Say where it is with --labels.")
+            if is_there and (number in wanted or not self._is_inside(tree, location)):
                 other = list_tree([location], tree.scratch)
                 found |= {f"{OUTSIDE}/{number}/{path}": other.blob(path) for path in other.paths()}
         return found
@@ -126,13 +129,8 @@ class Opening:
             if not own or len(own) < len(self._inventories):
                 return None
             recipe = self._whole(own)
-        uses_outside = any(
-            rule.pattern.startswith(f"{OUTSIDE}/") for part in recipe.parts() for _, rule in part.rules()
-        )
-        pins.expect_no_answers(self._options, uses_outside)
-        if uses_outside and not self._options.tables:
-            raise RecipeError("it reads a table from outside the source. Name that table with --labels.")
-        return self._pinned(recipe)
+        pins.expect_no_answers(self._options, uses_outside=bool(recipe.outside_tables()))
+        return self.pinned(recipe)
 
     def draft(self) -> str:
         return recipe_text.dump(self._whole({name: first_draft(own) for name, (own, _) in self._inventories.items()}))
@@ -143,14 +141,13 @@ class Opening:
             if own:
                 trail.because(f"{name}: the recipe is {RECIPE_NAME}")
             found[name] = own or guess(inventory, self._pins(inventory), name, trail)
-        return self._pinned(self._whole(found))
+        return self.pinned(self._whole(found))
 
     def known(self) -> Iterator[tuple[str, Recipe]]:
         options = self._options
         pinned = options.given().keys() & {"from_", "labels", "label_column", "label_regex", "sample_axis", "field"}
         if uses_catalogue(options) and not pinned and None in self._inventories:
-            for name, recipe in catalogued(self._inventories[None][0]):
-                yield name, self._pinned(recipe)
+            yield from catalogued(self._inventories[None][0])
 
     def _whole(self, recipes: Mapping[str | None, Recipe]) -> Recipe:
         if None in recipes:
@@ -161,7 +158,9 @@ class Opening:
         sources = {str(name): edited(recipe, pick=()) for name, recipe in recipes.items()}
         return Recipe(sources=sources, pick=next(iter(picks), ()))
 
-    def _pinned(self, recipe: Recipe) -> Recipe:
+    def pinned(self, recipe: Recipe) -> Recipe:
+        """With the flags written in."""
+
         def fields_of(own: Recipe) -> list[Field]:
             return [field for split in self._unpicked(own).splits.values() for field in split.fields]
 
@@ -169,7 +168,9 @@ class Opening:
 
     def read(self, recipe: Recipe) -> Source:
         source = self._unpicked(recipe)
-        splits, warnings = picked(source.splits, parse_picks(recipe.pick)) if recipe.pick else (source.splits, [])
+        splits, warnings = source.splits, list[str]()
+        if recipe.pick:
+            splits, warnings = picked(splits, parse_picks(recipe.pick), "--field" if self._options.field else "`pick`")
         return replace(
             source, splits=combining.arranged(splits), unpicked=source.splits, warnings=source.warnings + warnings
         )
@@ -179,15 +180,20 @@ class Opening:
             self._built[text] = combining.without_empty_splits(self._combined(recipe))
         return self._built[text]
 
-    def _combined(self, recipe: Recipe) -> Source:
+    def _expect_sources_fit(self, recipe: Recipe) -> None:
         named = {name for name in self._inventories if name}
         if recipe.sources and recipe.sources.keys() != self._inventories.keys():
             raise RecipeError(
                 f"it has [sources] for {listed(list(recipe.sources))}, and the sources are named "
                 f"{listed(sorted(named)) or 'nothing'}. Name each as SPLIT=PATH."
             )
+        if (wanted := max(recipe.outside_tables(), default=0)) > len(self._options.tables):
+            raise RecipeError(f"it needs --labels to name {counted(wanted, 'table')}, in the order of its rules.")
         if not self._inventories and recipe.samples:
             raise RecipeError("its rules match files, and the source is a Python object.")
+
+    def _combined(self, recipe: Recipe) -> Source:
+        self._expect_sources_fit(recipe)
         built = {}
         for name, part in self._parts.items():
             # A recipe without [sources] reads each source alike.

@@ -163,13 +163,14 @@ class Origin:
         skipping = self.options.on_error == "skip" or self._looking
         request = Request(self.name, [*self._paths(redact), self._to], self.options, skipping)
         if self._settled:
-            reading, doubts = self._settled, accepted(self._settled, request)
+            reading, doubts, misfits = self._settled, accepted(self._settled, request), []
         else:
-            reading, doubts = decide(self._readings, request)
+            (reading, doubts), misfits = decide(self._readings, request), self._readings.misfits
         source, trail = reading.source, reading.trail
         self._linked = {path: _file_stamp(path) for path in source.linked | self._opening.linked}
         warnings = trail.warnings + source.warnings + doubts + (source.failures if self._looking else [])
-        return replace(reading, source=replace(source, notes=trail.reasons + source.notes, warnings=warnings))
+        notes = misfits + trail.reasons + source.notes
+        return replace(reading, source=replace(source, notes=notes, warnings=warnings))
 
     @cached_property
     def source(self) -> Source:

@@ -49,16 +49,16 @@ class Readings:
     """Each is worked out only when it is asked for."""
 
     def __init__(self, opening: Opening) -> None:
-        self._guess, self._read, self._known, self.draft = opening.guess, opening.read, opening.known, opening.draft
+        self._opening, self.draft = opening, opening.draft
         self._trail = Trail()
         self.failure: DatasetError | None = None
 
     @cached_property
     def _guessed(self) -> Reading | None:
         try:
-            recipe = self._guess(self._trail)
+            recipe = self._opening.guess(self._trail)
             choice = "; ".join(question.answers[0] for question in self._trail.questions if question.weight)
-            return Reading(recipe, self._read(recipe), self._trail, choice)
+            return Reading(recipe, self._opening.read(recipe), self._trail, choice)
         except _NOT_ITS_FAULT:
             raise
         except DatasetError as error:
@@ -66,13 +66,28 @@ class Readings:
             return None
 
     @cached_property
-    def _catalogued(self) -> list[Reading]:
-        found = []
-        for name, recipe in self._known():
+    def _entries(self) -> list[Reading | str]:
+        """For each entry of the catalogue that identifies the source, its reading, or why it has none."""
+        found: list[Reading | str] = []
+        for name, recipe in self._opening.known():
             trail = Trail(reasons=[f"it has the layout of {name}, which is in the catalogue"])
-            with suppress(DatasetError):
-                found.append(Reading(recipe, self._read(recipe), trail, f"as {name}"))
-        return sorted(found, key=_flaws)
+            try:
+                recipe = self._opening.pinned(recipe)
+                found.append(Reading(recipe, self._opening.read(recipe), trail, f"as {name}"))
+            except _NOT_ITS_FAULT:
+                raise
+            except DatasetError as error:
+                found.append(f"it looks like {name}, but the catalogue's recipe does not fit: {error}".rstrip("."))
+        return found
+
+    @property
+    def _catalogued(self) -> list[Reading]:
+        return sorted((entry for entry in self._entries if isinstance(entry, Reading)), key=_flaws)
+
+    @property
+    def misfits(self) -> list[str]:
+        """Why the catalogue was of no use, where it seemed to know the source."""
+        return [] if self._catalogued else [entry for entry in self._entries if isinstance(entry, str)][:1]
 
     @cached_property
     def best(self) -> Reading | None:
@@ -99,8 +114,8 @@ class Readings:
         turns = [(number, answer) for number, question in questions for answer in range(1, len(question.answers))]
         for number, answer in turns[: 2 * MOST_READINGS]:
             with suppress(DatasetError):
-                recipe, question = self._guess(trail := Trail((number, answer))), self._trail.questions[number]
-                reading = Reading(recipe, self._read(recipe), trail, question.answers[answer], question)
+                recipe, question = self._opening.guess(trail := Trail((number, answer))), self._trail.questions[number]
+                reading = Reading(recipe, self._opening.read(recipe), trail, question.answers[answer], question)
                 yield next(self._lenient(reading), reading)
 
     def _lenient(self, reading: Reading) -> Iterator[Reading]:
@@ -112,7 +127,7 @@ class Readings:
             options.append(("a sample without a partner gets an empty one", _with_joins(reading.recipe, "empty")))
         for choice, recipe in options:
             with suppress(DatasetError):
-                if not (source := self._read(recipe)).failures:
+                if not (source := self._opening.read(recipe)).failures:
                     choices = "; ".join(filter(None, [reading.choice, choice]))
                     yield replace(reading, recipe=recipe, source=source, choice=choices)
 

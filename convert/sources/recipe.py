@@ -1,5 +1,6 @@
 """The recipe: how a source is read, as a value. docs/recipes.md describes the language."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -100,6 +101,11 @@ class Recipe(_Part, frozen=True, kw_only=True):
 
     def parts(self) -> "tuple[Recipe, ...]":
         return (self, *self.sources.values())
+
+    def outside_tables(self) -> set[int]:
+        """Which of the tables that --labels names it reads, by their numbers from 1."""
+        patterns = (rule.pattern for part in self.parts() for rule in part.samples + part.join)
+        return {int(match[1]) for text in patterns if (match := re.match(rf"{OUTSIDE}/(\d{{1,4}})/", text))}
 
     def rules(self) -> Iterator[tuple[str, Rule]]:
         """Each rule, with what messages call it."""

@@ -1,6 +1,7 @@
 """A recipe as TOML: reading and validating it, and writing it."""
 
 import difflib
+import heapq
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +25,13 @@ _NEEDS_JOIN = ("on", "many", "missing", "extra")
 
 def nearest(wanted: object, names: Iterable[str]) -> str:
     """The names that a misspelt one may have meant, best first."""
-    return listed(difflib.get_close_matches(str(wanted)[:200], list(dict.fromkeys(names)), 4, 0))
+    matcher = difflib.SequenceMatcher(b=str(wanted)[:200])
+
+    def likeness(name: str) -> float:
+        matcher.set_seq1(name[:200])
+        return matcher.ratio()
+
+    return listed(heapq.nlargest(4, dict.fromkeys(names), key=likeness))
 
 
 def parse(text: str, where: str) -> Recipe:
@@ -41,13 +48,11 @@ def validated(document: dict[str, Any], where: str) -> Recipe:
     if document.get("version", 1) != 1:
         raise DatasetError(f"{where}: `version` is {document['version']!r}, and this dsferry reads 1. Upgrade dsferry.")
     try:
-        _expect_known_keys(document, Recipe, "the recipe")
+        _expect_well_formed(document, Recipe, "the recipe")
         recipe = msgspec.convert(document, Recipe)
         for part in recipe.parts():
             _check(part)
         _check_sources(recipe)
-    except msgspec.ValidationError as error:
-        raise DatasetError(f"{where}: {error}.".replace("`$.", "`")) from None
     except RecursionError:
         raise DatasetError(f"{where}: its tables are nested too deep.") from None
     except DatasetError as error:
@@ -55,23 +60,53 @@ def validated(document: dict[str, Any], where: str) -> Recipe:
     return recipe
 
 
-def _expect_known_keys(table: Any, kind: Any, place: str) -> None:
-    """What msgspec would refuse without saying what was meant."""
+def _expect_well_formed(table: Any, kind: Any, place: str) -> None:
+    """What msgspec would refuse in Python's words, and without saying what was meant."""
     if not isinstance(table, dict):
-        return
-    types = {field.encode_name: field.type for field in _fields(kind)}
+        raise RecipeError(f"{place} must be a table of keys and values.")
+    types = _types(kind)
     for key, value in table.items():
+        if key in _types(Recipe) and key not in types:
+            raise RecipeError(f"{place} has `{key}`, which belongs at the top, above the first heading.")
         if key not in types:
             raise RecipeError(f"{place} has the unknown key {key!r}. The nearest are {nearest(key, types)}.")
-        choices = _choices(types[key])
-        if choices and isinstance(value, str) and value not in choices:
-            raise RecipeError(f"{place} has `{key}` = {value!r}. The nearest choices are {nearest(value, choices)}.")
         if kind is Recipe and key in _SECTIONS:
             for name, inner in _tables(key, value):
-                _expect_known_keys(inner, _SECTIONS[key], name)
+                _expect_well_formed(inner, _SECTIONS[key], name)
+        else:
+            _expect_type(value, types[key], f"{place} has `{key}` = {_value(value):.60}")
 
 
-_fields = cache(msgspec.structs.fields)
+@cache
+def _types(kind: Any) -> dict[str, Any]:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+
+
+def _expect_type(value: Any, annotation: Any, what: str) -> None:
+    try:
+        msgspec.convert(value, annotation)
+    except msgspec.ValidationError:
+        if isinstance(value, str) and (choices := _choices(annotation)):
+            raise RecipeError(f"{what}. The nearest choices are {nearest(value, choices)}.") from None
+        raise RecipeError(f"{what}, which must be {_in_words(msgspec.inspect.type_info(annotation))}.") from None
+
+
+def _in_words(info: msgspec.inspect.Type) -> str:
+    types = msgspec.inspect
+    match info:
+        case types.UnionType():
+            return " or ".join(_in_words(own) for own in info.types if not isinstance(own, types.NoneType))
+        case types.VarTupleType():
+            return f"a list in [ ], each item {_in_words(info.item_type)}"
+        case types.DictType():
+            return f"a table, each value {_in_words(info.value_type)}"
+        case types.LiteralType():
+            return " or ".join(map(_value, info.values))
+        case types.IntType():
+            return "a whole number" if info.ge is None else f"a whole number from {info.ge} to {info.le:,}"
+        case types.StrType():
+            return "one character in quotes" if info.max_length else "text in quotes"
+    return "true or false"
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -106,7 +141,7 @@ def _check(recipe: Recipe) -> None:
     if recipe.encoding is not None and not is_encoding(recipe.encoding):
         raise RecipeError(f"`encoding` {recipe.encoding!r} is unknown; try cp932 or gbk.")
     expect_inside(recipe.dataset or "", "`dataset`")
-    parse_picks(recipe.pick)
+    parse_picks(recipe.pick, "`pick`")
 
 
 def _check_sources(recipe: Recipe) -> None:

@@ -22,6 +22,7 @@ from readers.errors import DatasetError, StorageError, storage_error
 from readers.schema import Field, label_field
 from readers.storage.store import Store
 from readers.storage.urls import locate
+from readers.text import counted
 
 _EXAMPLES = 3
 
@@ -59,10 +60,11 @@ class Inspection:
 
 
 class UnreadError(DoubtError):
-    """The source cannot be converted as it is. It has these `readings`."""
+    """The source cannot be converted as it is. It has these `readings`, and `draft` is the best recipe to edit."""
 
     def __init__(self, error: DatasetError, readings: list[dict[str, str]]) -> None:
-        super().__init__(*getattr(error, "lines", [str(error)]))
+        doubt = error if isinstance(error, DoubtError) else DoubtError(str(error))
+        super().__init__(*doubt.lines, draft=readings[0]["recipe"] if readings else doubt.draft)
         self.readings = readings
 
 
@@ -139,18 +141,22 @@ def inspect(src: SourceSpec, options: Options, observer: Observer, *, stats: boo
 
 
 def _examples(plan: SplitPlan) -> list[dict[str, str]]:
-    """The keys and labels of a few samples from all over the split."""
-    keys, labels, item = plan.samples.column("key"), plan.samples.labels(), label_field(plan.samples.fields)
-    if keys is None or keys.sequential or plan.preparation.options.map is not None:
+    """The keys, and the labels or boxes, of a few samples from all over the split."""
+    samples = plan.samples
+    boxes = next((item for item in samples.fields if item.has_role("boxes")), None)
+    target = label_field(samples.fields) or boxes
+    keys, targets = samples.column("key"), samples.column(target.name) if target else None
+    columns = [column for column in (keys, targets) if column is not None]
+    if not columns or any(column.sequential for column in columns) or plan.preparation.options.map is not None:
         return []
-    rows = np.unique(np.linspace(0, len(keys) - 1, _EXAMPLES).astype(np.int64))
-    found = zip(keys.read(rows), labels.read(rows) if labels else [None] * len(rows), strict=True)
-    return [
-        {"key": key}
-        | ({"label": snippets.class_name(item, int(label))} if item and not isinstance(label, Bad | None) else {})
-        for key, label in found
-        if isinstance(key, str)
-    ]
+    examples = []
+    for row in np.unique(np.linspace(0, len(samples) - 1, _EXAMPLES).astype(np.int64)).reshape(-1, 1):
+        key = keys.read(row)[0] if keys else None
+        examples.append({"key": key if isinstance(key, str) else f"sample {row[0]}"})
+        if target and targets and not isinstance(value := targets.read(row)[0], Bad):
+            shown = counted(len(value), "box", "boxes") if target is boxes else snippets.class_name(target, int(value))
+            examples[-1]["label"] = shown
+    return examples
 
 
 def _describe(plan: SplitPlan) -> SplitDescription:

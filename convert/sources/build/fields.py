@@ -206,14 +206,14 @@ def _converted(
     return {split: arrays.settled(field.name, spec, entry, by_default=False) for split, entry in entries.items()}
 
 
-def picked(splits: dict[str, Split], picks: Sequence[Pick]) -> tuple[dict[str, Split], list[str]]:
-    """Only the fields named, and `key`."""
+def picked(splits: dict[str, Split], picks: Sequence[Pick], place: str) -> tuple[dict[str, Split], list[str]]:
+    """Only the fields named, and `key`. `place` is where the user named them."""
     by_name = {split: own.by_name() for split, own in splits.items()}
     result, warnings = {split: list[Entry]() for split in splits}, []
     renamed = {pick.source: pick.name for pick in reversed(picks)}
     for pick in picks:
         if not (found := _across(by_name, pick.source)):
-            raise RecipeError(f"--field: the source has no {pick.source!r}; it has {listed(_names(by_name), 20)}.")
+            raise RecipeError(f"{place}: the source has no {pick.source!r}; it has {listed(_names(by_name), 20)}.")
         settled, told = _settled(pick.name, FieldSpec(kind=cast(Kind | None, pick.kind)), found, by_default=False)
         warnings += told
         for split, (field, column) in settled.items():
@@ -221,7 +221,7 @@ def picked(splits: dict[str, Split], picks: Sequence[Pick]) -> tuple[dict[str, S
     keeps_key = all("key" not in (pick.name, pick.source) for pick in picks)
     for split, entries in result.items():
         if not entries:
-            raise RecipeError(f"--field: the split {split!r} has none of the fields that were picked.")
+            raise RecipeError(f"{place}: the split {split!r} has none of the fields that were picked.")
         if keeps_key and "key" in by_name[split]:
             entries.append(by_name[split]["key"])
     return {split: Split.of(entries) for split, entries in result.items()}, warnings

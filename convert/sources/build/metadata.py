@@ -93,7 +93,10 @@ def _attributes(recipe: Recipe, ledger: Ledger) -> Iterator[tuple[str, Any]]:
         for owner, values in ledger.opened[path].attributes.items():
             yield from ((join(join(prefix, owner), key), value) for key, value in values.items())
     for text in recipe.attributes:
-        for path in ledger.claim(Pattern(text, "`attributes`"), ("array",)).paths():
+        pattern = Pattern(text, "`attributes`")
+        if not (found := ledger.claim(pattern, ("array",))):
+            raise ledger.no_match(pattern)
+        for path in found.paths():
             file, array = ledger.arrays[path]
             prefix = as_key(file.removesuffix(".npy")) if types[file] == "npy" else ""
             yield join(prefix, array.path) or stem(file), array

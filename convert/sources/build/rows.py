@@ -42,8 +42,7 @@ class Rows:
                 raise DatasetError(
                     f"{inventory.blob(path).name}: {error}. Mend it, or the table of {matched.place}."
                 ) from None
-            if tables[-1].encoding == "cp1252":
-                matched.ledger.windows_tables.add(path)
+            matched.ledger.account_for(path, matched.rule.at or "", tables[-1])
         counts = [len(table) for table in tables]
         return cls(matched, paths, tables, np.repeat(np.arange(len(paths)), counts), np.cumsum([0, *counts]))
 

@@ -93,8 +93,8 @@ def _column(parts: list[Entry], at: Indices, lengths: Indices | None, steps: Arr
     runs = Runs(whole, at, lengths, steps.astype(np.int64))
     if len(coded) == len(columns):
         return Coded.joined(coded).at(runs.positions(np.arange(len(runs))))
-    in_order = steps.all() and lengths.sum() == len(whole) and np.array_equal(at, lengths.cumsum() - lengths)
-    return whole if in_order else runs
+    is_whole = steps.all() and lengths.sum() == len(whole) and np.array_equal(at, lengths.cumsum() - lengths)
+    return whole if is_whole else runs
 
 
 def _covering(fields: list[Field]) -> Field:

@@ -1,7 +1,10 @@
 """Which of a source's files are its samples, and the whole guess for them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+
+from msgspec.structs import replace as edited
 
 from convert.options import SOURCE_KINDS
 from convert.sources.build import Gathered, gather
@@ -42,33 +45,48 @@ def guess(inventory: Inventory, pins: Pins, split: str | None, trail: Trail) -> 
         pins.expect_applicable("dataset", inventory.tree.name)
         return _dataset(inventory, pins)
     group = _group(inventory, pins, trail)
-    pins.expect_applicable(CONTAINERS.get(_GROUPS[group][0], "images"), inventory.tree.name)
+    pins.expect_applicable(_kind(group), inventory.tree.name)
+    return merged(_read(inventory, group, split, pins, trail), _documents(inventory, pins))
+
+
+def _kind(group: str) -> str:
+    """As --from calls it."""
+    return CONTAINERS.get(_GROUPS[group][0], "images")
+
+
+def _read(inventory: Inventory, group: str, split: str | None, pins: Pins, trail: Trail) -> Recipe:
     if group == "cifar":
-        return merged(batches.read_batches(inventory, trail), _documents(inventory, pins))
+        return batches.read_batches(inventory, trail)
     if group in ("lmdb", "parquet", "tfrecord", "webdataset", "tables of pixels"):
-        return merged(
-            records.read_records(inventory, _GROUPS[group][0], split, pins, trail), _documents(inventory, pins)
-        )
-    if group == "images" or (group == "volumes" and pins.axis in (None, "none")):
-        sort, own = ("picture", inventory.files["picture"]) if group == "images" else ("array", _volumes(inventory))
-        recipe = files.read_files(inventory, own, sort, pins, trail)
+        return records.read_records(inventory, _GROUPS[group][0], split, pins, trail)
+    if group == "images":
+        recipe = files.read_files(inventory, inventory.files["picture"], "picture", pins, trail)
+    elif group == "volumes" and pins.axis in (None, "none"):
+        recipe = files.read_files(inventory, _volumes(inventory), "array", pins, trail)
     else:
         paths = inventory.paths(*(_GROUPS[group] + (("matlab", "idx") if group == "arrays" else ())))
         recipe = arrays.read_arrays(inventory, paths, _are_named_by_table(inventory, paths, pins), pins, trail)
-    return merged(_with_tables(inventory, recipe, group, pins, trail), _documents(inventory, pins))
+    return (_files_with_tables if group in ("images", "volumes") else _arrays_with_tables)(
+        inventory, recipe, pins, trail
+    )
 
 
 def first_draft(inventory: Inventory) -> Recipe:
-    """Something to edit where nothing fits: the commonest form of file, each as a sample."""
-    firsts = [(len(names), join(folder, names[0])) for own in inventory.files.values() for folder, names in own.items()]
-    path = max(firsts)[1]
-    arrays = inventory.container(path).arrays if inventory.types.get(path) in ("hdf5", "npz", "matlab") else []
-    pattern = "*/" * path.count("/") + "*" + literal(suffix(path))
-    if arrays:
-        return Recipe(
-            samples=(Rule(match=f"{pattern}:/{literal(max(arrays, key=lambda a: a.size).path)}", field="data", axis=0),)
-        )
-    return Recipe(samples=(Rule(match=pattern, field="data" if path in inventory.types else "image"),))
+    """Something to edit where nothing fits: the commonest form of file as samples."""
+    forms = Counter((path.count("/"), suffix(path)) for path in inventory.tree.paths())
+    depth, ending = forms.most_common(1)[0][0]
+    path = next(path for path in inventory.tree.paths() if (path.count("/"), suffix(path)) == (depth, ending))
+    pattern, kind = "*/" * depth + "*" + literal(path[len(path) - len(ending) :]), inventory.types.get(path)
+    if kind in ("hdf5", "npz", "matlab") and (held := inventory.container(path).arrays):
+        largest = max(held, key=lambda array: array.size)
+        rule = Rule(match=f"{pattern}:/{literal(largest.path)}", field="data", axis=0)
+    elif ending in (".csv", ".tsv", ".jsonl"):
+        rule = Rule(table=pattern, header=None if ending == ".jsonl" else 1)
+    elif ending == ".txt":
+        rule = Rule(match=pattern, field="text")
+    else:
+        rule = Rule(match=pattern, field="data" if kind else "image", kind="bytes" if kind == "other" else None)
+    return Recipe(samples=(rule,))
 
 
 def _dataset(inventory: Inventory, pins: Pins) -> Recipe:
@@ -100,21 +118,23 @@ def _group(inventory: Inventory, pins: Pins, trail: Trail) -> str:
         pins.kind == "webdataset" or (not pins.kind and records.holds_shards(inventory, trail))
     ):
         return "webdataset"
-    present = [
-        name for name, types in _GROUPS.items() if name != "webdataset" and any(inventory.files[t] for t in types)
-    ]
-    present = [name for name in present if name != "cifar" or pins.kind or batches.paths_of(inventory)]
-    present = [name for name in present if pins.kind in (None, CONTAINERS.get(_GROUPS[name][0], "images"))]
+    present = [name for name in _GROUPS if _is_present(inventory, name, pins)]
     if not present:
-        error = DatasetError if inventory.impostors or pins.kind or not inventory.types else NoReadingError
-        raise error(f"{inventory.tree.name}: {_why_unknown(inventory, pins)}")
-    if "arrays" in present:  # those are read with them
-        present = [name for name in present if name != "MATLAB or idx arrays"]
+        raise _unknown(inventory, pins)
+    if "arrays" in present and "MATLAB or idx arrays" in present:  # those are read with them
+        present.remove("MATLAB or idx arrays")
     if len(present) == 1:
         return present[0]
     ranked, weight = _ranked(inventory, present)
     text = f"it holds both {' and '.join(present)}; --from says which to convert"
     return ranked[trail.choose(weight, text, *(f"the {name} are the samples" for name in ranked))]
+
+
+def _is_present(inventory: Inventory, group: str, pins: Pins) -> bool:
+    if group == "webdataset" or pins.kind not in (None, _kind(group)):
+        return False
+    has_files = any(inventory.files[kind] for kind in _GROUPS[group])
+    return has_files and bool(group != "cifar" or pins.kind or batches.paths_of(inventory))
 
 
 def _ranked(inventory: Inventory, present: list[str]) -> tuple[list[str], Weight]:
@@ -123,16 +143,23 @@ def _ranked(inventory: Inventory, present: list[str]) -> tuple[list[str], Weight
     ranked = sorted(
         present, key=lambda name: (-sum(_outweighs(amounts[name], own) for own in amounts.values()), name in _LESSER)
     )
-    if "images" in present and "arrays" in present:
-        if _has_labels(inventory) and all(words.has(folder, words.PREVIEWS) for folder in inventory.files["picture"]):
-            return sorted(ranked, key=lambda name: name != "arrays"), Weight.OFFER
-        stems = {stem(name) for names in inventory.files["picture"].values() for name in names}
-        if all(stem(path) in stems for path in inventory.paths("hdf5", "npz", "npy")):
-            return sorted(ranked, key=lambda name: name != "images"), Weight.OFFER
-        if ranked[0] == "images" and len(inventory.files["picture"]) == 1 and _has_labels(inventory):
-            return ["arrays", *(name for name in ranked if name != "arrays")], Weight.WARN
+    if "images" in present and "arrays" in present and (leading := _pictures_or_arrays(inventory, ranked[0])):
+        return sorted(ranked, key=lambda name: name != leading[0]), leading[1]
     clear = all(_outweighs(amounts[ranked[0]], amounts[name]) or name in _LESSER for name in ranked[1:])
     return ranked, Weight.OFFER if clear else Weight.ASK
+
+
+def _pictures_or_arrays(inventory: Inventory, heaviest: str) -> tuple[str, Weight] | None:
+    """Which are the samples, where something other than their amount tells."""
+    pictures = inventory.files["picture"]
+    if all(words.has(folder, words.PREVIEWS) for folder in pictures) and _has_labels(inventory):
+        return "arrays", Weight.OFFER
+    stems = {stem(name) for names in pictures.values() for name in names}
+    if all(stem(path) in stems for path in inventory.paths("hdf5", "npz", "npy")):
+        return "images", Weight.OFFER
+    if heaviest == "images" and len(pictures) == 1 and _has_labels(inventory):
+        return "arrays", Weight.WARN
+    return None
 
 
 def _has_labels(inventory: Inventory) -> bool:
@@ -151,14 +178,17 @@ def _outweighs(ours: tuple[int, int], theirs: tuple[int, int]) -> bool:
     return by_size or (count >= 10 * other_count and size >= other_size) or count >= 100 * other_count
 
 
-def _why_unknown(inventory: Inventory, pins: Pins) -> str:
-    paths = list(inventory.tree.paths())
+def _unknown(inventory: Inventory, pins: Pins) -> DatasetError:
+    name, paths = inventory.tree.name, list(inventory.tree.paths())
     contents = f"It holds {describe(paths)}." if paths else "It is empty."
     if pins.kind:
-        return f"has no files that --from {pins.kind} can read. {contents}"
+        return DatasetError(f"{name}: has no files that --from {pins.kind} can read. {contents}")
     for path, cause in inventory.impostors.items():
-        return f"{cause}." if len(paths) == 1 else f"no data was found. For {path!r}, {cause}."
-    return f"no data was found. {contents} The kinds of source are {', '.join(SOURCE_KINDS)}."
+        return DatasetError(
+            f"{name}: {cause}." if len(paths) == 1 else f"{name}: no data was found. For {path!r}, {cause}."
+        )
+    error = NoReadingError if inventory.types else DatasetError
+    return error(f"{name}: no data was found. {contents} The kinds of source are {', '.join(SOURCE_KINDS)}.")
 
 
 def _table_paths(inventory: Inventory, pins: Pins) -> list[str]:
@@ -186,28 +216,35 @@ def _may_label(path: str) -> bool:
     return words.is_table(path) or words.is_label(stem(path))
 
 
-def _with_tables(inventory: Inventory, recipe: Recipe, group: str, pins: Pins, trail: Trail) -> Recipe:
-    is_files = group in ("images", "volumes")
-    has_tables = bool(_table_paths(inventory, pins)) or pins.label_column not in (None, "none")
-    named = any("{label" in rule.pattern or rule.label for rule in recipe.samples) or bool(pins.label_regex)
-    if not has_tables and (named or not is_files):
+def _has_tables(inventory: Inventory, pins: Pins) -> bool:
+    return bool(_table_paths(inventory, pins)) or pins.label_column not in (None, "none")
+
+
+def _arrays_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: Trail) -> Recipe:
+    if pins.label_regex or not _has_tables(inventory, pins):
         return recipe
     gathered = gather(inventory, recipe)
-    if has_tables and not (pins.label_regex and not is_files):
-        labelled = not is_files and any(words.is_mask(share.name) and not share.fallback for share in _shares(gathered))
-        tables = joins.join_tables(inventory, gathered, labelled, pins, trail)
+    labelled = any(words.is_mask(share.name) and not share.fallback for share in _shares(gathered))
+    return merged(recipe, joins.join_tables(inventory, gathered, labelled, pins, trail))
+
+
+def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: Trail) -> Recipe:
+    has_tables = _has_tables(inventory, pins)
+    named = any("{label" in rule.pattern or rule.label for rule in recipe.samples) or bool(pins.label_regex)
+    if named and not has_tables:
+        return recipe
+    gathered = gather(inventory, recipe)
+    if has_tables:
+        tables = joins.join_tables(inventory, gathered, False, pins, trail)
         # A table's fields come before masks and captions.
-        recipe = (
-            merged(Recipe(join=tables.join), recipe, Recipe(ignore=tables.ignore, map=tables.map, fields=tables.fields))
-            if is_files
-            else merged(recipe, tables)
-        )
-    gives = any(rule.field or rule.columns is None or rule.named.keys() - {"split"} for rule in recipe.join)
-    return (
-        recipe
-        if named or gives or not is_files or pins.tables == ()
-        else merged(recipe, _label_in_names(gathered, trail))
-    )
+        recipe = merged(Recipe(join=tables.join), recipe, edited(tables, join=()))
+    if named or pins.tables == () or any(map(_gives_fields, recipe.join)):
+        return recipe
+    return merged(recipe, _label_in_names(gathered, trail))
+
+
+def _gives_fields(join: Rule) -> bool:
+    return bool(join.field or join.columns is None or join.named.keys() - {"split"})
 
 
 def _shares(gathered: Gathered) -> Iterator[Share]:
@@ -226,18 +263,20 @@ def _label_in_names(gathered: Gathered, trail: Trail) -> Recipe:
 
 def _documents(inventory: Inventory, pins: Pins) -> Recipe:
     """Files that look like tables, but are known to hold nothing for the samples, or are declined by a flag."""
-    paths = [path for path in inventory.paths("other", "sheet") if suffix(path) in TABLE_SUFFIXES]
-    declined = pins.tables is not None or bool(pins.label_regex)
-    own = [
-        p
-        for p in paths
-        if words.has(stem(p), words.DOCUMENTS - {"readme", "license", "licence"})
-        or (declined and p not in (pins.tables or ()) and suffix(p) not in (".txt", ".xml", ".json"))
-    ]
-    others = [("file", path) for path in inventory.types if path not in own] if own else []
-    pictures = (
-        [("picture", f"{folder}/{names[0]}".lstrip("/")) for folder, names in inventory.files["picture"].items()]
-        if own
-        else []
-    )
-    return generalise([loosely(path, "ignore", "file") for path in own], others + pictures)
+    ignored = {
+        path: loosely(path, "ignore", "file") for path in inventory.paths("other", "sheet") if _is_idle(path, pins)
+    }
+    if not ignored:
+        return Recipe()
+    others = [("file", path) for path in inventory.types if path not in ignored]
+    others += [("picture", join(folder, names[0])) for folder, names in inventory.files["picture"].items()]
+    return generalise(list(ignored.values()), others)
+
+
+def _is_idle(path: str, pins: Pins) -> bool:
+    if suffix(path) not in TABLE_SUFFIXES:
+        return False
+    if words.has(stem(path), words.DOCUMENTS - {"readme", "license", "licence"}):
+        return True
+    is_declined = (pins.tables is not None or bool(pins.label_regex)) and path not in (pins.tables or ())
+    return is_declined and suffix(path) not in (".txt", ".xml", ".json")

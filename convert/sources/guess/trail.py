@@ -29,9 +29,10 @@ class Question:
 
 @dataclass
 class Trail:
-    """Every question gets its first answer, but for `turn`: a question's number and the answer to give it.
+    """The one argument that the steps of a guess write to. They only append to it, and never read it.
 
-    A guess is a function of the inventory, so another reading is the same guess with one turn.
+    Every question gets its first answer, but for `turn`: a question's number and the answer to give it. So a guess
+    stays a function of the inventory and the turn, and another reading is the same guess with another turn.
     """
 
     turn: tuple[int, int] | None = None
