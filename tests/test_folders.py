@@ -309,7 +309,7 @@ def test_a_folder_may_be_a_split_and_a_class(src):
 
 
 def test_folders_that_are_partly_splits_are_refused(src):
-    folders = ["box_train", "box_test", "query"]
+    folders = ["box_train", "box_test", "spare"]
     assert "SPLIT=PATH" in refusal(write(src, [f"{folder}/1.png" for folder in folders]))
     assert load(src, label_regex="^([^/]+)/").datasets["train"].classes == sorted(folders)
     assert list(load([f"{folder}={src}/{folder}" for folder in folders])[folders[0]]) == ["image", "key"]

@@ -27,12 +27,16 @@ MASKS = _set(
     "mask masks seg segs segmentation segmentations annotation annotations gt scribble label labels trimap trimaps "
     "groundtruth"
 )
-MASK_FOLDERS = MASKS | _set("annot truth truths gts manual matte mattes ann anns segmaps semantic")
+MASK_FOLDERS = MASKS | _set(
+    "annot anno annos truth truths groundtruths gts manual matte mattes ann anns segmaps semantic"
+)
 MASK_MARKS = _set("mask masks seg segmentation gt label trimap")
 # People wear masks and bottles have labels, so these words may also name a class.
 EVERYDAY_MASKS = _set("mask masks label labels truth scribble manual matte mattes ann anns semantic")
 WEARING = _set("with without no non not")
-CLASS_MASKS = _set("class semantic labelids label labels manual")
+# Of several masks, the one that is likeliest to hold the classes.
+MAIN_MASKS = _set("class semantic labelids label labels manual gt")
+TRUTHS = _set("gt gts groundtruth truth label labels")
 # Views of one sample. Arrays named so are fields, however alike they are.
 VIEWS = _set(
     "left right noisy clean lr hr low high blur blurred sharp before after source output outputs rgb depth flair imag "
@@ -44,7 +48,36 @@ PARTNERS = _set(
     "output outputs axial coronal sagittal flair noisy clean"
 )
 # Of such partners, the one that a model is given.
-GIVEN = _set("lr lq blur blurred hazy rainy noisy axial flair")
+SPOILT = _set("lr lq blur blurred hazy rainy noisy low")
+GIVEN = SPOILT - {"low"} | _set("axial flair")
+# Words for two pictures of one thing that may as well be classes, and those of them that come first.
+BANDS = _set("red green blue yellow nir")
+FIRST_SIDES = _set("low left before pre x source src visible vis rain haze dark shadow day red front")
+SIDES = (
+    FIRST_SIDES
+    | BANDS
+    | _set(
+        "y post back night ir color colour gray grey bw sketch sketches edge edges reference ref clear normal enhanced"
+    )
+)
+RESOLUTIONS = _set("res resolution")
+# What a flawless part's class is called.
+SOUND = _set("good ok normal")
+# Folders that hold the same classes in another style or state.
+DOMAINS = _set(
+    "photo photos sketch cartoon clipart painting art real product synthetic original augmented raw processed cropped "
+    "resized color grayscale segmented day night source target"
+)
+# What classes are numbered as, unlike videos or patients.
+KINDS = _set("character char letter")
+# Only in a folder's name do these stand for a split.
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(_set("tr trn entrenamiento treino treinamento entrainement latih egitim 训练 训练集"), "train"),
+    **dict.fromkeys(_set("validate validacion validación validacao validação validasi 验证 验证集"), "val"),
+    **dict.fromkeys(_set("te tst tests prueba pruebas teste uji 测试 测试集"), "test"),
+    "evaluation": "eval",
+}
+FURTHER_SPLITS = _set("query gallery probe holdout predict prediction predictions pred inference unlabeled unlabelled")
 STATISTICS = _set("mean std var min max counts weights affine spacing")
 # Singular, though they end as plurals do.
 SINGULARS = _set("stress loss mass class press glass gas bias axis basis status focus radius analysis diagnosis")
@@ -53,7 +86,9 @@ PARTS = _set("part shard chunk batch block fold")
 FILLERS = IMAGES | _set("set data dataset split")
 UNLABELLED = _set("unknown unlabeled unlabelled nolabel")
 ILLUSTRATIONS = _set("preview cover logo teaser banner overview montage thumbnail folder readme")
-PREVIEWS = _set("preview previews thumbnail thumbnails thumbs visualization visualizations viz")
+FIGURES = _set("accuracy acc loss confusion curve plot graph architecture model result results screenshot demo example")
+FIGURE_FOLDERS = _set("assets docs doc figures figs plots graphs results runs screenshots static demo examples readme")
+PREVIEWS = _set("preview previews thumbnail thumbnails thumbs visualization visualizations viz overlay overlays")
 # How cameras and scripts begin a file's name.
 CAMERAS = IMAGES | _set("dsc dscn dscf pic frame screenshot capture scan sample file pxl im slice tile patch download")
 SUBJECTS = _set("patient case scan study series sequence seq video clip sub")

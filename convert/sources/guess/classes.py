@@ -18,6 +18,10 @@ BY_PARENT = "--label-regex '([^/]+)/[^/]+$'"
 _SHARD = re.compile(r"(.*[\W_])?(part|shard|batch|chunk|images|imgs)[\W_]?\d+", re.IGNORECASE)
 _WORD_FIRST = re.compile(r"([^\W\d_]+(?:[-_ ][^\W\d_]+)*)[-_. ]*\(?\d[\d_-]*\)?\.\w+")
 _WORD_LAST = re.compile(r"\d[\d_-]*[-_. ]([^\W\d_]+(?:[-_ ][^\W\d_]+)*)\.\w+")
+_WORD_AT_END = re.compile(r".*\d[-_. ]([^\W\d_]+(?:[-_ ][^\W\d_]+)*)\.\w+")
+_PART_FIRST = re.compile(r"([^\W_]{1,24})[-_ ].+")
+# Sets for recognising a person or a vehicle again name each file by its number, and then by the camera.
+_CAMERA_SECOND = re.compile(r"(-?\d+)_c\d+(?:s\d+)?_.+")
 # By folder, its class or None.
 Classes = dict[str, str | None]
 
@@ -42,70 +46,130 @@ def are_ids(names: Collection[str]) -> bool:
     return hashes or (len(firsts) == 1 and not words.is_label(min(firsts)))
 
 
-def of_folders(parts: Mapping[str, Parts], files: Folders, trail: Trail) -> Classes:
-    """The first level, unless it only sorts or groups the level below."""
-    tops = {folder: own[0] if own else None for folder, own in parts.items()}
+def are_numbers(names: Collection[str]) -> bool:
+    """Whether names are serial numbers, as those of people are."""
+    return all(name.isdigit() and len(name) > 2 for name in names)
+
+
+def top_level(parts: Mapping[str, Parts]) -> Classes:
+    return {folder: own[0] if own else None for folder, own in parts.items()}
+
+
+def of_folders(parts: Mapping[str, Parts], files: Folders, trail: Trail) -> tuple[Classes, Classes]:
+    """The first level, unless it only sorts or groups the level below. Then also each folder's group."""
+    tops = top_level(parts)
+    if any(len(parts[folder]) == 1 for folder in files):
+        return tops, {}
+    # `amazon/images/bike` is as `amazon/bike`.
+    said = {f: own[:1] + own[2:] if own[2:] and own[1].lower() in words.FILLERS else own for f, own in parts.items()}
     below: dict[str, set[str]] = defaultdict(set)
-    for own in (parts[folder] for folder in files if parts.get(folder)):
-        below[own[0]].add(own[1] if own[1:] else "")
-    names, inner = sorted(below), set().union(*below.values())
-    if len(names) < 2 or "" in inner:
-        return tops
-    if all(
-        len(name) == 1 and all(len(own) > 1 and own[0].lower() == name.lower() for own in below[name]) for name in names
-    ):
+    for own in filter(None, (said[folder] for folder in files)):
+        below[own[0]].add(own[1])
+    if len(below) < 2:
+        return tops, {}
+    if all(len(top) == 1 and _are_filed_under(top, own) for top, own in below.items()):
         trail.because("the folders named by a letter only sort the classes")
-        return {folder: "/".join(own[1:]) or None for folder, own in parts.items()}
+        return _paths({folder: own[1:] for folder, own in parts.items()}), {}
+    return _by_choice(parts, said, below, trail)
+
+
+def _are_filed_under(letter: str, names: set[str]) -> bool:
+    return all(len(name) > 1 and name[0].lower() == letter.lower() for name in names)
+
+
+def _paths(parts: Mapping[str, Parts]) -> Classes:
+    return {folder: "/".join(own) or None for folder, own in parts.items()}
+
+
+def _by_choice(
+    parts: Mapping[str, Parts], said: Mapping[str, Parts], below: dict[str, set[str]], trail: Trail
+) -> tuple[Classes, Classes]:
+    names, inner = sorted(below), sorted(set().union(*below.values()))
     shared = sorted(set.intersection(*below.values()))
-    grouping = are_ids(names) and 1 < len(inner) < sum(map(len, below.values())) and not _say_nothing(inner)
-    if len(shared) < 2 and not grouping:
-        return _or_whole_paths(tops, parts, files, below, trail)
-    answers = [f"{listed(names)} are the classes", f"{listed(sorted(inner))} are the classes"]
-    text = f"the folders {listed(names)} could be classes, though each holds {listed(shared or sorted(inner))}"
-    weight = Weight.OFFER if grouping or _say_nothing(inner) else Weight.WARN
-    if trail.choose(weight, text, *answers[:: -1 if grouping else 1]) == grouping:
-        return tops
-    trail.because(f"{listed(names)} only group the classes")
-    return {folder: own[1] if own[1:] else None for folder, own in parts.items()}
+    tops = top_level(parts)
+    readings: dict[str, tuple[Classes, Classes]] = {
+        f"{listed(names)} are the classes": (tops, {}),
+        f"{listed(inner)} are the classes": (top_level({f: own[1:] for f, own in said.items()}), tops),
+        "each innermost folder is a class": (_paths(parts), {}),
+    }
+    answers, (weight, order) = list(readings), _likeliest(below, inner, [len(own) for own in said.values() if own])
+    text = f"the folders {listed(names)} could be classes, though each holds {listed(shared) or 'several folders'}"
+    return readings[answers[order[trail.choose(weight, text, *(answers[at] for at in order))]]]
 
 
-def _or_whole_paths(
-    tops: Classes, parts: Mapping[str, Parts], files: Folders, below: dict[str, set[str]], trail: Trail
-) -> Classes:
-    """A deep tree that branches at every level may have its classes at the bottom."""
-    deep = all(len(parts[folder]) > 2 for folder in files if folder in parts) and all(
-        len(own) > 1 for own in below.values()
-    )
-    text = f"the folders {listed(sorted(below))} were taken for classes, though each holds a tree of folders"
-    if deep and trail.choose(Weight.WARN, text, "the top folders are the classes", "each innermost folder is a class"):
-        return {folder: "/".join(own) or None for folder, own in parts.items()}
-    return tops
+def _likeliest(below: dict[str, set[str]], inner: list[str], depths: list[int]) -> tuple[Weight, tuple[int, ...]]:
+    """How doubtful it is, and the order of the readings: 0 is the top level, 1 the next, and 2 the whole path."""
+    if _only_group(below, inner):
+        return Weight.OFFER, (1, 0, 2)
+    if all(words.has(name, words.KINDS) for name in inner) and are_ids(inner):
+        return Weight.OFFER, (2, 0, 1)
+    is_deep = min(depths) > 2
+    in_doubt = all(len(own) > 1 for own in below.values()) and (not _say_nothing(inner) or (is_deep and not are_ids(inner)))
+    return Weight.WARN if in_doubt else Weight.OFFER, (0, 2, 1) if is_deep else (0, 1, 2)
+
+
+def _only_group(below: dict[str, set[str]], inner: list[str]) -> bool:
+    """Whether the top folders are subjects or domains, each with its own folders for the same classes."""
+    if not 1 < len(inner) < sum(map(len, below.values())) or _say_nothing(inner):
+        return False
+    are_numbered = all(map(str.isdigit, below)) and not any(map(str.isdigit, inner))
+    are_domains = 2 * sum(words.has(name, words.DOMAINS) for name in below) > len(below)
+    are_outnumbered = len(set.intersection(*below.values())) >= max(8, 3 * len(below))
+    return are_ids(below) or are_numbered or are_domains or are_outnumbered
 
 
 def _say_nothing(names: Collection[str]) -> bool:
-    return all(words.has(name, words.FILLERS | words.VIEWS) for name in names) or are_ids(names)
+    """Whether the folders within a class are only its views, videos or subjects."""
+    if all(words.has(name, words.FILLERS | words.VIEWS) for name in names):
+        return True
+    are_takes = len(names) > 2 and all(name.isdigit() and len(name) > 1 for name in names)
+    return are_takes or are_ids(names)
 
 
 def are_classes(classes: Classes, splits: Mapping[str, str | None], files: Folders, paired: bool, trail: Trail) -> bool:
     """Not if the folders only keep the files in lots, or hold one sample or one subject each."""
     own = {folder: name for folder in files if (name := classes.get(folder))}
-    names, count = sorted(set(own.values())), sum(len(files[folder]) for folder in own)
     if not own:
         return True
-    places = {(splits[folder], name) for folder, name in own.items()}
-    unshared = len(places) == len(names) and len({split for split, _ in places}) > 1
+    names, count = sorted(set(own.values())), sum(len(files[folder]) for folder in own)
     text, answers = f"the folders {listed(names)}", ("they are not classes", "they are classes")
-    if paired and (len(names) == count or unshared or are_ids(names)):
+    if paired and (len(names) == count or _are_scenes(names, {(splits[f], name) for f, name in own.items()})):
         return bool(trail.choose(Weight.OFFER, f"{text} seem to hold a subject each", *answers))
     if all(_is_shard(name, files[folder]) for folder, name in own.items()):
-        return bool(
-            trail.choose(Weight.WARN, f"{text} were taken for shards; {BY_PARENT} would make them classes", *answers)
-        )
+        text += f" were taken for shards; {BY_PARENT} would make them classes"
+        return bool(trail.choose(Weight.WARN, text, *answers))
     if len(names) > 1 and _hold_subjects(own, names, files):
-        return bool(trail.choose(Weight.WARN, f"{text} seem to hold a subject each", *answers))
-    if (len(names) > 1 and any(name.lower() in ("images", "imgs") for name in names)) or len(names) == count >= 10:
-        return not trail.choose(Weight.WARN, f"{text} were taken for classes", *answers[::-1])
+        return bool(trail.choose(Weight.OFFER, f"{text} seem to hold a subject each", *answers))
+    if doubt := _doubt(names, count, paired):
+        return not trail.choose(Weight.WARN, f"{text} were taken for classes, though {doubt}", *answers[::-1])
     return True
+
+
+def _are_scenes(names: list[str], places: set[tuple[str | None, str]]) -> bool:
+    """For samples with partners: whether the folders are numbered or lettered lots, or no two splits share one."""
+    unshared = len(places) == len(names) and len({split for split, _ in places}) > 1
+    lettered = len({name[:-1] for name in names}) == 1 and words.has(names[0][:-1], words.FILLERS | words.PARTS)
+    return unshared or lettered or are_ids(names)
+
+
+def _doubt(names: list[str], count: int, paired: bool) -> str | None:
+    if len(names) < 2:
+        return None
+    if len(names) == count >= 10:
+        return "each holds one sample"
+    if paired and all(name.isdigit() and len(name) > 1 for name in names):
+        return "they are only numbered"
+    if len(names) > 6:
+        return "one is named as a folder of samples is" if {"images", "imgs"} & set(map(str.lower, names)) else None
+    if any(name.lower() in ("images", "imgs") for name in names) or _sound_like_partners(names):
+        return "they are named as pictures and their masks or pairs are. To pair such files, write a recipe"
+    return None
+
+
+def _sound_like_partners(names: list[str]) -> bool:
+    roles = (words.MASK_FOLDERS - words.EVERYDAY_MASKS) | words.PARTNERS | {"masks"}
+    known = words.DATA | words.PLAIN_PICTURES | words.VIEWS | words.SIDES | roles
+    return any(words.has(name, roles) for name in names) and all(words.has(name, known) for name in names)
 
 
 def _is_shard(name: str, files: list[str]) -> bool:
@@ -124,30 +188,38 @@ def in_number_order(names: list[str], trail: Trail) -> list[str] | None:
     if not all(re.fullmatch(r"[0-9]{1,9}", name) for name in names) or sorted(names, key=int) == names:
         return None
     text = f"the class folders are numbered as text, as torchvision does: {listed(names)}"
-    by_value = trail.choose(
-        Weight.WARN, text, "classes in the order of their names", "classes in the order of their numbers"
-    )
-    return sorted(names, key=int) if by_value else None
+    answers = "they are in the order of their names", "they are in the order of their numbers"
+    return sorted(names, key=int) if trail.choose(Weight.WARN, text, *answers) else None
 
 
 def in_names(names: Column, trail: Trail) -> str | None:
     """A regular expression for the class in names such as `cat.0.jpg` or `12_dog.png`."""
     few = list(map(leaf, names.read(np.arange(0, len(names), len(names) // 200 + 1))))
-    for pattern in (_WORD_FIRST, _WORD_LAST):
-        if None in (seen := {match and match[1] for match in map(pattern.fullmatch, few)}) or len(seen) < 2:
+    for pattern in (_WORD_FIRST, _WORD_LAST, _CAMERA_SECOND, _WORD_AT_END, _PART_FIRST):
+        if not (classes := _repeated(pattern, few, names)):
             continue
-        counts = Counter(match and match[1] for match in map(pattern.fullmatch, map(leaf, read_all(names))))
-        classes = sorted(map(str, counts))
-        generic = any(
-            set(words.of(name)) <= words.CAMERAS | words.VIEWS | words.MASK_FOLDERS or words.split_in(name)
-            for name in classes
-        )
-        if None not in counts and not generic and 1 < len(counts) <= len(names) / 3 and min(counts.values()) > 1:
-            text = f"the files' names begin or end with one of {listed(classes)}"
-            if not trail.choose(Weight.OFFER, text, "those are the classes", "there are no classes"):
-                trail.because(f"{text}, which were taken for their classes")
-                return f"^{pattern.pattern}$"
+        text = f"the files' names begin or end with one of {listed(classes)}"
+        answers = "those are the classes", "there are no classes"
+        if pattern in (_WORD_AT_END, _PART_FIRST):
+            return f"^{pattern.pattern}$" if trail.choose(Weight.WARN, text, *answers[::-1]) else None
+        if not trail.choose(Weight.OFFER, text, *answers):
+            trail.because(f"{text}, which were taken for their classes")
+            return f"^{pattern.pattern}$"
+        break
     return None
+
+
+def _repeated(pattern: re.Pattern[str], few: list[str], names: Column) -> list[str]:
+    """The values that the pattern takes from the names, if it fits all, and they could be classes."""
+    seen = {match and match[1] for match in map(pattern.fullmatch, few)}
+    if None in seen or len(seen) < 2:
+        return []
+    counts = Counter(match and match[1] for match in map(pattern.fullmatch, map(leaf, read_all(names))))
+    classes = sorted(map(str, counts))
+    plain = words.CAMERAS | words.VIEWS | words.MASK_FOLDERS | words.SUBJECTS | words.PARTS
+    if any(words.split_in(name) or words.of(name.rstrip("0123456789") or name)[-1] in plain for name in classes):
+        return []
+    return classes if None not in counts and len(counts) <= len(names) / 3 and min(counts.values()) > 1 else []
 
 
 def distinctive(names: list[str]) -> list[str]:

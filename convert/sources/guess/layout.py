@@ -1,5 +1,6 @@
 """What the folders above each sample mean: a split, a class, or nothing at all."""
 
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -8,8 +9,9 @@ from convert.sources.guess.splits import Parts
 from convert.sources.guess.trail import Trail
 from convert.sources.inventory import Folders
 from convert.sources.pins import Pins
+from convert.sources.recipe import FieldSpec, Recipe
 from convert.values import words
-from convert.values.names import SPLITS, in_split_order, parent
+from convert.values.names import SPLITS, as_key, in_split_order, parent
 from readers.text import listed
 
 
@@ -35,82 +37,116 @@ def empty_folders(folders: Folders) -> list[str]:
 
 def places(files: Folders, empty: list[str], paired: bool, pins: Pins, trail: Trail) -> dict[str, Place]:
     parts = _below_common({folder: tuple(folder.split("/")) if folder else () for folder in [*files, *empty]}, files)
-    filled = [parts[folder] for folder in files]
-    if not pins.label_regex and all(filled) and (both := splits.with_classes({own[0] for own in filled})):
+    if not pins.label_regex and (both := _with_split_and_class(parts, files)):
         trail.because("each folder's name is a split and a class")
-        return {f: Place(_spelling(parts[f][0], both[parts[f][0]][0]), *both[parts[f][0]]) for f in files}
-    level, named = splits.of_folders(filled, trail, strictly="/" in (pins.label_regex or ""))
-    split_of = {folder: own[level] if own[level:] and own[level] in named else None for folder, own in parts.items()}
-    if named:
-        trail.because(f"the folders {listed(sorted(named))} are splits")
-        parts = _without_splits(parts, split_of, level, files)
-    by_split: dict[str | None, dict[str, Parts]] = defaultdict(dict)
-    for folder, own in parts.items():
-        by_split[split_of[folder]][folder] = own
-    parts = {
-        f: own
-        for s, group in by_split.items()
-        for f, own in classes.below_fillers(group, files, named.get(s or "", "train")).items()
-    }
+        return both
+    split_of, named, parts = _below_splits(parts, files, "/" in (pins.label_regex or ""), trail)
+    # What is left of `left/` and `right/`, once they are paired, is no class.
+    while paired and len({parts[folder][:1] for folder in files}) == 1 and all(parts[folder] for folder in files):
+        parts = {folder: own[1:] if folder in files else () for folder, own in parts.items()}
     # With a pattern for the label, the first level still orders the samples.
-    found = (
-        {f: own[0] if own else None for f, own in parts.items()}
-        if pins.label_regex
-        else classes.of_folders(parts, files, trail)
-    )
-    are_classes = bool(pins.label_regex) or classes.are_classes(found, split_of, files, paired, trail)
-    return {
-        f: Place(
-            split_of[f],
-            named.get(split_of[f] or ""),
-            found[f] if are_classes else None,
-            None if are_classes else found[f],
-        )
-        for f in parts
-    }
+    labels, groups = classes.top_level(parts), classes.Classes()
+    if not pins.label_regex:
+        labels, groups = classes.of_folders(parts, files, trail)
+        if not classes.are_classes(labels, split_of, files, paired, trail):
+            labels, groups = {}, labels
+    return {f: Place(split_of[f], named.get(split_of[f] or ""), labels.get(f), groups.get(f)) for f in parts}
 
 
-def _spelling(name: str, split: str) -> str:
-    start = name.lower().index(split) if split in name.lower() else 0
-    return name[start : start + len(split)]
+def _with_split_and_class(parts: dict[str, Parts], files: Folders) -> dict[str, Place]:
+    tops = {folder: parts[folder][0] if parts[folder] else "" for folder in files}
+    both = splits.with_classes(set(tops.values()))
+    found = {}
+    for folder, top in tops.items() if both else ():
+        split, label = both[top]
+        start = max(top.lower().find(split), 0)
+        found[folder] = Place(top[start : start + len(split)], split, label)
+    return found
 
 
 def _below_common(parts: dict[str, Parts], files: Folders) -> dict[str, Parts]:
     """Drop the leading folders that all samples share, such as `images/`, unless they could be a split or a class."""
     while len(tops := {parts[folder][:1] for folder in files}) == 1 and (top := tops.pop()):
-        is_last = all(len(parts[folder]) == 1 for folder in files)
-        beside_empty_classes = (
-            is_last and not words.is_image(top[0]) and any(own and own[:1] != top for own in parts.values())
-        )
-        if top[0].lower() in SPLITS or beside_empty_classes:
+        could_be_class = all(len(parts[folder]) == 1 for folder in files) and not words.is_image(top[0])
+        if top[0].lower() in SPLITS or (could_be_class and any(own and own[:1] != top for own in parts.values())):
             break
         parts = {folder: own[1:] for folder, own in parts.items() if own[:1] == top}
     return parts
 
 
-def _without_splits(
-    parts: dict[str, Parts], split_of: dict[str, str | None], level: int, files: Folders
-) -> dict[str, Parts]:
+def _below_splits(
+    parts: dict[str, Parts], files: Folders, strictly: bool, trail: Trail
+) -> tuple[dict[str, str | None], dict[str, str], dict[str, Parts]]:
+    """Each folder's split as its path spells it; the splits by that; and what the paths say besides."""
+    level, named = splits.of_folders([parts[folder] for folder in files], trail, strictly)
+    split_of = {folder: own[level] if own[level:] and own[level] in named else None for folder, own in parts.items()}
+    if named:
+        trail.because(f"the folders {listed(sorted(named))} are splits")
+    by_split: dict[str | None, dict[str, Parts]] = defaultdict(dict)
+    for folder, own in parts.items():
+        by_split[split_of[folder]][folder] = own
+    rest: dict[str, Parts] = {}
+    for split, own_parts in by_split.items():
+        below = _without_split(own_parts, split, level, files) if named else own_parts
+        rest |= classes.below_fillers(below, files, named.get(split or "", "train"))
+    return split_of, named, rest
+
+
+def _without_split(parts: dict[str, Parts], split: str | None, level: int, files: Folders) -> dict[str, Parts]:
     # An archive unpacked into a folder of its own name gives `test/test`.
-    single = {split_of[folder] for folder in files if parts[folder][level + 1 :][:1] != (split_of[folder],)}
-    return {
-        f: own[:level] + own[level + (1 if split_of[f] in single else 2) :] if split_of[f] else ()
-        for f, own in parts.items()
-    }
+    twice = all(own[level + 1 : level + 2] == (split,) for folder, own in parts.items() if folder in files)
+    end = level + (2 if twice else 1)
+    return {folder: own[:level] + own[end:] if split else () for folder, own in parts.items()}
 
 
-def class_names(found: dict[str, Place], files: Folders, trail: Trail) -> list[str] | None:
-    """The classes, where the folders of the samples alone would not give them."""
-    names = sorted({place.label for place in found.values() if place.label})
+def names(found: dict[str, Place], files: Folders, pins: Pins, trail: Trail) -> Recipe:
+    """What the splits and classes are called, where the folders of the samples alone would not give that."""
+    maps = {"split": _as_map({own.split: own.split_name for own in found.values() if own.split and own.split_name})}
     seen: dict[str, set[str]] = defaultdict(set)
-    for place in (found[folder] for folder in files if found[folder].label):
-        seen[place.split_name or "train"].add(str(place.label))
-    if not seen:
-        return None
+    for place in (found[folder] for folder in files):
+        if place.label:
+            seen[place.split_name or "train"].add(place.label)
+    if pins.label_regex or not seen:
+        return Recipe(map=maps)
+    same = _respelled(seen)
+    stated = _stated_classes({own.label for own in found.values() if own.label}, seen, same, trail)
+    fields = {"label": FieldSpec(classes=tuple(map(as_key, stated)))} if stated else {}
+    return Recipe(map=maps | {"label": _as_map(same)}, fields=fields)
+
+
+def _as_map(names: dict[str, str]) -> dict[str, str]:
+    return {as_key(spelled): as_key(name) for spelled, name in names.items() if spelled != name}
+
+
+def _respelled(seen: dict[str, set[str]]) -> dict[str, str]:
+    """One name for a class that is in two forms of Unicode, or that each split spells its own way."""
+    spellings: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for split in in_split_order(seen):
+        for name in sorted(seen[split]):
+            composed = unicodedata.normalize("NFC", name)
+            bare = words.without_split(composed) if len(seen) > 1 and split[:3] in name.lower() else composed
+            spellings[bare.casefold().replace(" ", "_").replace("-", "_")].append((split, name))
+    found = {}
+    for own in (own for own in spellings.values() if len({name for _, name in own}) > 1):
+        composed_names = [unicodedata.normalize("NFC", name) for _, name in own]
+        # `A` and `a` in one split are two classes.
+        if len(set(composed_names)) == 1 or len(dict(own)) == len(own):
+            found |= {name: words.without_split(composed_names[0]) or composed_names[0] for _, name in own}
+    return found
+
+
+def _stated_classes(
+    folders: set[str], filled: dict[str, set[str]], same: dict[str, str], trail: Trail
+) -> list[str] | None:
+    """`filled` are the class folders that hold samples, by split."""
+    known = sorted({same.get(name, name) for name in folders})
+    seen = {split: {same.get(name, name) for name in own} for split, own in filled.items()}
     first, used = in_split_order(seen)[0], set().union(*seen.values())
     trail.because(f"the folders {listed(sorted(used))} are classes")
-    if later := sorted(used - seen[first]):
+    # Flaws are found by training on sound parts alone, and people are recognised who were never trained on.
+    by_design = {name.lower() for name in seen[first]} <= words.SOUND or classes.are_numbers(used)
+    if (later := sorted(used - seen[first])) and not by_design:
         trail.warn(f"{listed(later)} have no images in {first!r}")
-    if unused := sorted(set(names) - used):
+    if unused := sorted(set(known) - used):
         trail.warn(f"the folders {listed(unused)} are empty; they are kept as classes")
-    return classes.in_number_order(names, trail) or (names if unused else None)
+    return classes.in_number_order(known, trail) or (known if unused else None)

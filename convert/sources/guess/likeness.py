@@ -1,116 +1,86 @@
-"""Folders that look like classes but repeat the samples: copies, previews, and partners that no word gives away."""
+"""What a few pictures of a kind look like, and whether those of two kinds show the same things."""
 
-from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from convert.sources.guess.claims import Claim, literal, loosely
-from convert.sources.guess.classes import BY_PARENT
-from convert.sources.guess.layout import Place
-from convert.sources.guess.trail import Trail, Weight
-from convert.sources.inventory import Folders, Inventory
-from convert.values import words
+from convert.sources.inventory import Inventory
 from convert.values.image_headers import natural_mode, read_header
-from convert.values.names import join, stem
 from readers import images
-from readers.text import counted, listed
+from readers.schema import Array
 
-_FEW_VALUES, _MANY_VALUES = 16, 64
-
-
-def without_extras(inventory: Inventory, files: Folders, sort: str, trail: Trail) -> tuple[Folders, list[Claim]]:
-    """A picture of the dataset beside its folders is no sample, and nor is a second copy of them."""
-    ignored, top = [], files.get("", [])
-    if len(files) > 1 and 0 < len(top) <= 3 and all(words.has(name, words.ILLUSTRATIONS) for name in top):
-        trail.because(f"ignored {counted(len(top), 'picture')} beside the folders: {listed(top)}")
-        files, ignored = {f: names for f, names in files.items() if f}, [loosely(name, "ignore", sort) for name in top]
-    if copy := _copy(inventory, files, trail):
-        inner = next(folder for folder in files if folder.startswith(f"{copy}/"))
-        ignored.append(Claim(join(inner, files[inner][0]), (literal(copy), "/**"), "ignore", sort=sort))
-        files = {folder: names for folder, names in files.items() if not folder.startswith(f"{copy}/")}
-    return files, ignored
+_FEW_VALUES, _MANY_VALUES = 32, 64
+# Pictures are thinned to about this many pixels a side, and compared in this many blocks a side.
+_SIDE, _BLOCKS = 256, 8
 
 
-def _copy(inventory: Inventory, files: Folders, trail: Trail) -> str | None:
-    """A folder that holds the folders beside it again."""
-    below: dict[str, set[str]] = defaultdict(set)
-    for top, _, rest in (folder.partition("/") for folder in files):
-        below[top].add(rest.partition("/")[0])
-    name = next((n for n, own in below.items() if len(own) == len(below) - 1 > 1 and own == below.keys() - {n}), None)
-    if name is None:
-        return None
-    outer = {folder: names for folder, names in files.items() if not folder.startswith(f"{name}/")}
-    paths = [join(folder, names[0]) for folder, names in outer.items()][:8]
-    same = 2 * len(outer) == len(files) and all(
-        files.get(f"{name}/{folder}") == names for folder, names in outer.items()
-    )
-    same = same and all(inventory.blob(path).read() == inventory.blob(f"{name}/{path}").read() for path in paths)
-    text = f"{name!r} holds the folders beside it again"
-    if trail.choose(Weight.OFFER if same else Weight.ASK, text, "it is a copy, and is left out", "it is read too"):
-        return None
-    trail.because(f"{text}, and was left out as a copy")
-    return name
+@dataclass(frozen=True)
+class Look:
+    """`forms` are the pictures' heights, widths and modes. Both are empty if one of them cannot be read."""
 
+    forms: tuple[tuple[int, int, str], ...] = ()
+    pixels: tuple[Array, ...] = ()
 
-def partner_folders(
-    inventory: Inventory, files: Folders, places: dict[str, Place], sort: str, trail: Trail
-) -> dict[str, bool]:
-    """The would-be classes that hold partners of another's files, each with whether those are masks.
-
-    Classes are often numbered alike too, so equal stems count only along with some other sign.
-    """
-    folders = {folder: str(places[folder].label) for folder in files if places[folder].label}
-    if not 1 < len(set(folders.values())) <= 5:
-        return {}
-    paths: dict[str, dict[tuple[str | None, str], str]] = defaultdict(dict)
-    for folder, name in folders.items():
-        paths[name] |= {(places[folder].split, stem(own)): join(folder, own) for own in files[folder][:200]}
-    first, *others = names = sorted(
-        paths, key=lambda name: (not words.has(name, words.DATA | words.PLAIN_PICTURES), name)
-    )
-    if any(paths[name].keys() != paths[first].keys() for name in others):
-        return {}
-    forms = {
-        name: _form(inventory, list(paths[name].values())[:4]) if sort == "picture" else (set(), 0) for name in names
-    }
-    first = max(names, key=lambda name: forms[name][1] > _MANY_VALUES)
-    masks = {
-        name: 1 < forms[name][1] <= _FEW_VALUES and forms[first][1] > _MANY_VALUES for name in names if name != first
-    }
-    weight, likely = _evidence(names, first, masks, forms)
-    text = (
-        f"the files of {listed(names)} have the same names, so they may be pairs; {BY_PARENT} would make them classes"
-    )
-    answers = ["they are classes", f"they go with {first!r}"]
-    return (
-        masks
-        if len(paths[first]) > 1 and trail.choose(weight, text, *answers[:: -1 if likely else 1]) != likely
-        else {}
-    )
-
-
-def _evidence(
-    names: list[str], first: str, masks: dict[str, bool], forms: dict[str, tuple[set[object], int]]
-) -> tuple[Weight, bool]:
-    """How sure it is, and whether they are likelier to be pairs."""
-    if all(masks.values()) or first.lower() in words.INPUTS:
-        return Weight.OFFER, True
-    if names == ["X", "Y"]:
-        return Weight.ASK, True
-    differ = (
-        all(len(forms[name][0]) == 1 for name in names) and len(set().union(*(forms[name][0] for name in names))) > 1
-    )
-    worded = all(words.has(name, words.VIEWS) for name in names) or any(words.has(n, words.MASK_FOLDERS) for n in names)
-    return Weight.WARN if differ or worded else Weight.OFFER, False
-
-
-def _form(inventory: Inventory, paths: list[str]) -> tuple[set[object], int]:
-    """The pictures' sizes and modes, and the most distinct values in any."""
-    forms, values = set[object](), 0
-    for data in (inventory.blob(path).read() for path in paths):
+    @classmethod
+    def of(cls, inventory: Inventory, paths: list[str]) -> "Look":
+        forms, pixels = [], []
         with suppress(images.ImageError):
-            header = read_header(data, True)
-            forms.add((header.height, header.width, header.mode))
-            values = max(values, len(np.unique(images.decode(data, natural_mode(header.mode, "mask"), True)[::2, ::2])))
-    return forms, values
+            for data in (inventory.blob(path).read() for path in paths):
+                header = read_header(data, True)
+                step = max(header.height, header.width) // _SIDE + 1
+                forms.append((header.height, header.width, header.mode))
+                pixels.append(images.decode(data, natural_mode(header.mode, "mask"), True)[::step, ::step].copy())
+            return cls(tuple(forms), tuple(pixels))
+        return cls()
+
+    @cached_property
+    def values(self) -> int:
+        """The most distinct values in any."""
+        return max((len(np.unique(own)) for own in self.pixels), default=0)
+
+    @property
+    def is_grey(self) -> bool:
+        return bool(self.pixels) and all(own.ndim == 2 for own in self.pixels)
+
+    @property
+    def is_deep(self) -> bool:
+        return bool(self.pixels) and all(own.itemsize > 1 for own in self.pixels)
+
+    @property
+    def has_few_values(self) -> bool:
+        return 1 < self.values <= _FEW_VALUES
+
+    def is_deeper_than(self, other: "Look") -> bool:
+        return self.is_deep and bool(other.pixels) and not other.is_deep
+
+    def could_mask(self, other: "Look") -> bool:
+        """Whether these have a few values, where the others are photographs of the same proportions."""
+        are_photos = other.values > _MANY_VALUES or (self.is_grey and not other.is_grey and not other.has_few_values)
+        sizes = zip(self.forms, other.forms, strict=False)
+        alike = all(abs(ours[0] * theirs[1] / (ours[1] * theirs[0]) - 1) < 0.05 for ours, theirs in sizes)
+        return self.has_few_values and bool(other.forms) and are_photos and alike
+
+    def differs_in_form(self, other: "Look") -> bool:
+        """Whether each of the two has a size or a mode of its own."""
+        modes = [{mode for _, _, mode in look.forms} for look in (self, other)]
+        forms = [set(self.forms), set(other.forms)]
+        return any(len(ours) == len(theirs) == 1 and ours != theirs for ours, theirs in (modes, forms))
+
+    def resembles(self, other: "Look") -> bool:
+        """Whether each picture is like the other's in its place, far more than like the rest, and yet no copy."""
+        if min(len(self.pixels), len(other.pixels)) < 2 or np.array_equal(self.pixels[0], other.pixels[0]):
+            return False
+        ours, theirs = (np.array([_outline(own) for own in look.pixels]) for look in (self, other))
+        likeness = ours @ theirs.T
+        return bool(likeness.diagonal().min() > max(0.7, likeness[~np.eye(len(ours), dtype=bool)].mean() + 0.2))
+
+
+def _outline(pixels: Array) -> Array:
+    """The brightness of each block, scaled so that the product of two outlines is their correlation."""
+    grey = pixels.reshape(*pixels.shape[:2], -1).mean(axis=2)
+    rows, columns = (np.arange(size) * _BLOCKS // size for size in grey.shape)
+    blocks = (rows[:, None] * _BLOCKS + columns).ravel()
+    means = np.bincount(blocks, (grey - grey.mean()).ravel(), _BLOCKS**2)
+    return means / (np.linalg.norm(means) or 1)

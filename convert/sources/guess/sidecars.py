@@ -4,7 +4,9 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from convert.sources.guess.pairs import Family, Homes, Pair, aligned
+from msgspec.structs import replace
+
+from convert.sources.guess.families import Family, Homes, Pair, aligned, spread
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Folders, Inventory
 from convert.sources.patterns import escape
@@ -14,38 +16,33 @@ from convert.sources.tables import annotations
 from convert.sources.tables.class_lists import read_class_names
 from convert.sources.tables.table import TableError
 from convert.values import words
+from convert.values.conversions import as_text
 from convert.values.names import as_key, join, leaf, stem, suffix
 from readers.errors import DatasetError
 from readers.text import listed
 
-_SUFFIXES = (".txt", ".xml", ".json", ".npy", "")
+_TEXTS = (".txt", ".caption", ".cls", ".label", ".tags", ".pts", ".cat", ".gt")
+_SUFFIXES = (*_TEXTS, ".xml", ".json", ".npy", "")
 _SAMPLED = 12
+_Joins = list[tuple[Pair, Rule]]
 
 
-def find(
-    inventory: Inventory, samples: Folders, pins: Pins, trail: Trail
-) -> tuple[list[tuple[Pair, Rule]], dict[str, FieldSpec]]:
-    homes, found = Homes(samples), list[tuple[Pair, Rule]]()
+def find(inventory: Inventory, samples: Folders, pins: Pins, trail: Trail) -> tuple[_Joins, dict[str, FieldSpec]]:
+    homes, found = Homes(samples), _Joins()
     for family in _families(inventory):
         near = [family.folder] if family.folder in samples else homes.nearest(family, homes.of(family))
-        own = [aligned(homes.family(home), family) for home in near if not homes.overlap(near)]
-        own = [pair for pair in own if pair.shared and 2 * pair.shared >= min(len(family.names), len(pair.home.names))]
-        # A lone file's name can be trimmed to fit nearly anything.
-        own = [pair for pair in own if len(pair.home.names) > 1 or not pair.home.prefix + pair.home.ending]
-        if own and (rule := _rule(inventory, own, pins)):
+        own = [] if homes.overlap(near) else [aligned(homes.family(home), family) for home in near]
+        if (own := list(filter(_fits, own))) and (rule := _rule(inventory, own, pins)):
             found += [(pair, rule) for pair in own]
-    found = _agreed(found, samples, trail)
-    for text in dict.fromkeys(
-        f"{rule.format or 'text'} files" for _, rule in found if rule.kind == "text" or rule.format
-    ):
-        trail.because(f"{text} go with the samples by name")
-    numbered = any((rule.format or "").startswith("yolo") for _, rule in found)
-    return found, {"box_labels": FieldSpec(kind="label", classes=class_list(inventory) if numbered else None)} if any(
-        map(_has_boxes, (r for _, r in found))
-    ) else {}
+    found = _named_apart(_with_one_format(found, trail))
+    for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(found)}.items():
+        trail.because(f"{form or 'array'} files such as {pair.partner.path!r} go with the samples by name")
+    form = next((str(rule.format) for _, rule in found if _has_boxes(rule)), None)
+    classes = class_list(inventory) if form and form.startswith("yolo") else None
+    return found, {"box_labels": FieldSpec(kind="label", classes=classes)} if form else {}
 
 
-def paths(found: list[tuple[Pair, Rule]]) -> set[str]:
+def paths(found: _Joins) -> set[str]:
     return {join(pair.partner.folder, name) for pair, _ in found for name in pair.partner.names}
 
 
@@ -57,101 +54,121 @@ def _families(inventory: Inventory) -> list[Family]:
     groups = defaultdict(list)
     for folder, names in [*inventory.files["other"].items(), *inventory.files["npy"].items()]:
         for name in names:
-            listing = words.is_class_names(stem(name)) or words.has(stem(name), words.DOCUMENTS)
-            if (
-                (suffix(name) in _SUFFIXES or suffix(name)[1:].isdigit())
-                and not listing
-                and stem(name).lower() not in ("train", "val", "valid", "test")
-            ):
+            if (suffix(name) in _SUFFIXES or suffix(name)[1:].isdigit()) and not _is_about_all(stem(name)):
                 groups[folder, suffix(name)].append(name)
     return [Family(folder, tuple(names)) for (folder, _), names in groups.items()]
 
 
+def _is_about_all(name: str) -> bool:
+    is_list = name.lower() in ("train", "val", "valid", "test", "trainval", "labels")
+    return is_list or words.is_class_names(name) or words.has(name, words.DOCUMENTS)
+
+
+def _fits(pair: Pair) -> bool:
+    # A lone file's name can be trimmed to fit nearly anything.
+    is_forced = len(pair.home.names) == 1 and bool(pair.home.prefix + pair.home.ending)
+    return not is_forced and 2 * pair.shared >= min(len(pair.partner.names), len(pair.home.names))
+
+
 def _rule(inventory: Inventory, own: list[Pair], pins: Pins) -> Rule | None:
     family = own[0].partner
-    few = [join(family.folder, name) for name in family.names[:: len(family.names) // _SAMPLED + 1]]
-    if suffix(few[0]) == ".npy":
-        is_mask = any(map(words.is_mask, own[0].words))
-        return Rule(field="mask" if is_mask else "_".join(own[0].words) or "array")
-    contents = [inventory.blob(path).read() for path in few]
-    formats = Counter(
-        annotations.recognise(path, data) for path, data in zip(few, contents, strict=True) if data.strip()
-    )
-    known = [name for name in formats if name and annotations.FORMATS[name].per_picture]
-    if known and pins.tables != ():
-        form = max(known, key=lambda name: (bool(annotations.FORMATS[name].boxes), name == "yolo_pose", formats[name]))
+    if suffix(family.path) == ".npy":
+        return Rule(field="mask" if any(map(words.is_mask, own[0].words)) else "_".join(own[0].words) or "array")
+    few = [join(family.folder, name) for name in spread(family.names, _SAMPLED)]
+    contents = {path: inventory.blob(path).read() for path in few}
+    if pins.tables != () and (form := _format(contents)):
         return Rule(table="*", format=form, columns=None if annotations.FORMATS[form].boxes else {"label": "label"})
-    if suffix(few[0]) == ".txt":
-        return _text_rule(own, contents)
+    if suffix(family.path) in _TEXTS:
+        return _text_rule(own, [data.strip() for data in contents.values()], pins)
     return _nested_label(inventory, few[0]) if pins.tables is None else None
 
 
-def _text_rule(own: list[Pair], contents: list[bytes]) -> Rule | None:
-    beside = own[0].partner.folder == own[0].home.folder
-    if not beside and not any(data.strip() for data in contents):
+def _format(contents: dict[str, bytes]) -> str | None:
+    """The one that says most, since a file without objects fits several."""
+    counts = Counter(annotations.recognise(path, data) for path, data in contents.items() if data.strip())
+    known = {name: annotations.FORMATS[name] for name in counts if name and annotations.FORMATS[name].per_picture}
+    return max(known, key=lambda name: (bool(known[name].boxes), name == "yolo_pose", counts[name]), default=None)
+
+
+def _text_rule(own: list[Pair], contents: list[bytes], pins: Pins) -> Rule | None:
+    """Text of no known format is kept as it is, rather than lost."""
+    family = own[0].partner
+    beside = family.folder == own[0].home.folder and suffix(family.path) == ".txt"
+    if not beside and not any(contents):
         return Rule(table="*", format="yolo")
-    worded = any(re.search(rb"[^-+.,\d\s]", data) for data in contents)
-    most = 2 * sum(pair.shared for pair in own) >= sum(len(pair.home.names) for pair in own)
-    return Rule(field="text", kind="text", extra="ignore") if most and (beside or worded) else None
+    if 2 * sum(pair.shared for pair in own) < sum(len(pair.home.names) for pair in own):
+        return None
+    if beside:
+        return Rule(field="text", kind="text", extra="ignore")
+    if pins.tables == () or len(contents) < 2 or not all(isinstance(as_text(data), str) for data in contents):
+        return None
+    is_class = len(set(contents)) < len(contents) and all(re.fullmatch(rb"[\w-]{1,40}", data) for data in contents)
+    return Rule(field="label", kind="label") if is_class else Rule(field="text", kind="text", extra="ignore")
 
 
 def _nested_label(inventory: Inventory, path: str) -> Rule | None:
     rule = Rule(table="*", format="record")
     with suppress(TableError):
-        names = [
-            name
-            for name, cells in inventory.table(path, rule).columns.items()
-            if words.is_label_column(name.rpartition(".")[2]) and not re.match(r"[\[{]|$", cells[0])
-        ]
-        return Rule(table="*", format="record", columns={"label": names[0]}) if names else None
+        for name, cells in inventory.table(path, rule).columns.items():
+            if words.is_label_column(name.rpartition(".")[2]) and not re.match(r"[\[{]|$", cells[0]):
+                return replace(rule, columns={"label": name})
     return None
 
 
-def _agreed(found: list[tuple[Pair, Rule]], samples: Folders, trail: Trail) -> list[tuple[Pair, Rule]]:
-    """One format of boxes for all, and what is to become of samples without a file and files without a sample."""
-    formats = [name for name, _ in Counter(rule.format for _, rule in found if _has_boxes(rule)).most_common()]
+def _named_apart(found: _Joins) -> _Joins:
+    """Where a sample has several files of text, each is called after its folder or extension."""
+    counts = Counter(pair.home.folder for pair, rule in found if rule.field == "text")
+    if max(counts.values(), default=0) < 2:
+        return found
+    named = []
+    for pair, rule in found:
+        said = "_".join(pair.words) or suffix(pair.partner.path)[1:].removesuffix("txt")
+        named.append((pair, replace(rule, field=f"text_{said}") if rule.field == "text" and said else rule))
+    return named
+
+
+def _with_one_format(found: _Joins, trail: Trail) -> _Joins:
+    """Boxes are often exported in several formats."""
+    formats: dict[str, str] = {}  # the commonest of each family, as yolo_pose is of yolo
+    for name, _ in Counter(str(rule.format) for _, rule in found if _has_boxes(rule)).most_common():
+        formats.setdefault(name.partition("_")[0], name)
     if not formats:
         return found
-    families = list(dict.fromkeys(str(name).partition("_")[0] for name in formats))
-    text = f"there are boxes in the formats {listed(families)}"
-    chosen = families[
-        trail.choose(Weight.OFFER, text, *(f"the {name} files are used" for name in families)) if families[1:] else 0
-    ]
-    form = next(name for name in formats if str(name).startswith(chosen))
-    boxed = [pair for pair, rule in found if _has_boxes(rule) and str(rule.format).startswith(chosen)]
-    lacking = sum(len(pair.home.ids - pair.partner.ids) for pair in boxed)
+    family, *others = families = list(formats)
+    if others:
+        answers = (f"the {name} files are used" for name in families)
+        family = families[trail.choose(Weight.OFFER, f"there are boxes in the formats {listed(families)}", *answers)]
+    boxed = [pair for pair, rule in found if _has_boxes(rule) and str(rule.format).startswith(family)]
+    rule = _box_rule(boxed, formats[family], trail)
+    return [(pair, rule) for pair in boxed] + [own for own in found if not _has_boxes(own[1])]
+
+
+def _box_rule(boxed: list[Pair], form: str, trail: Trail) -> Rule:
+    """With what is to become of samples without a file, and of files without a sample."""
+    lacking = sum(len(pair.home.ids) - pair.shared for pair in boxed)
+    text = f"{lacking:,} of the pictures have no file of boxes"
     # YOLO leaves out the file of a picture with no object.
-    weight = Weight.OFFER if chosen == "yolo" else Weight.WARN
-    drop = lacking and trail.choose(
-        weight, f"{lacking:,} of the pictures have no file of boxes", "they have no objects", "they are left out"
-    )
+    weight = Weight.OFFER if form.startswith("yolo") else Weight.WARN
+    drop = lacking and trail.choose(weight, text, "they have no objects", "they are left out")
     left_over = {pair.partner: set(pair.partner.ids) for pair in boxed}
     for pair in boxed:
-        left_over[pair.partner] -= pair.home.ids
-    rule = Rule(
-        table="*",
-        format=form,
-        missing="drop" if drop else "empty",
-        extra="error" if any(left_over.values()) else "ignore",
-    )
-    return [(pair, rule) for pair in boxed] + [(pair, own) for pair, own in found if not _has_boxes(own)]
+        left_over[pair.partner] -= pair.home.ids.keys()
+    rule = Rule(table="*", format=form, missing="drop" if drop else "empty")
+    return rule if any(left_over.values()) else replace(rule, extra="ignore")
 
 
 def class_list(inventory: Inventory, least: int = 0) -> str | None:
     """A pattern for the file that names the classes by id, if one has more than `least`."""
-    for path in inventory.paths("other"):
-        named = (
-            words.is_class_names(stem(path))
-            or stem(path).lower() in ("names", "labels")
-            or "names" in words.of(stem(path))
-        )
-        if (
-            (named and suffix(path) == ".txt")
-            or suffix(path) in (".names", ".yaml", ".yml", ".pbtxt")
-            or leaf(path) == "notes.json"
-        ):
-            with suppress(DatasetError):
-                plain = suffix(path) in (".txt", ".names") or annotations.class_names(path, inventory.blob(path).read())
-                if plain and len(read_class_names(inventory.blob(path), inventory.encoding)) > least:
-                    return escape(as_key(path))
+    for path in filter(_may_list_classes, inventory.paths("other")):
+        with suppress(DatasetError):
+            plain = suffix(path) in (".txt", ".names") or annotations.class_names(path, inventory.blob(path).read())
+            if plain and len(read_class_names(inventory.blob(path), inventory.encoding)) > least:
+                return escape(as_key(path))
     return None
+
+
+def _may_list_classes(path: str) -> bool:
+    if suffix(path) != ".txt":
+        return suffix(path) in (".names", ".yaml", ".yml", ".pbtxt") or leaf(path) == "notes.json"
+    name = stem(path)
+    return words.is_class_names(name) or name.lower() == "labels" or "names" in words.of(name)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 from convert.sources.guess.trail import Trail, Weight
+from convert.sources.inventory import Folders
 from convert.values import words
 from convert.values.names import SPLITS, leaf, stem
 from readers.text import listed
@@ -12,6 +13,7 @@ from readers.text import listed
 Parts = tuple[str, ...]
 SERIES = re.compile(r"(.+)-\d{5}-of-(\d{5})\b.*")
 _TRAINVAL = re.compile(r"(?i)train[\W_]?val(?![a-z])")
+_SPLIT_FIRST = re.compile(rf"({'|'.join(SPLITS)})(?![a-zA-Z])")
 # More names than this make a series, in which one that mentions a split does so by chance.
 _MANY = 8
 
@@ -25,21 +27,28 @@ def is_trainval(name: str) -> bool:
     return bool(_TRAINVAL.search(name))
 
 
+def _of_folder(name: str) -> str | None:
+    """As `in_name`, but with the abbreviations and other languages that only a folder's name is trusted with."""
+    spelled = {words.SPLIT_SPELLINGS.get(word) for word in [*words.of(name), name.lower()]} - {None}
+    return in_name(name) or (spelled.pop() if len(spelled) == 1 else None)
+
+
 def _beside_split(name: str) -> Parts:
     """The words of a name that say something besides its split."""
-    found = words.of(_TRAINVAL.sub("train", name))
+    if name.lower() in words.SPLIT_SPELLINGS:
+        return ()
+    found = (word for word in words.of(_TRAINVAL.sub("train", name)) if word not in words.SPLIT_SPELLINGS)
     return tuple(word for word in found if not (word in SPLITS or word in words.FILLERS or word.isdigit()))
 
 
-def _as_splits(names: set[str]) -> dict[str, str] | None:
+def of_names(names: set[str]) -> dict[str, str] | None:
     """Each name's split, if all are splits: `Train` and `test`, `train2017` and `val2017`, or `train_images`."""
     if len(names) > 2 * len(SPLITS):
         return None
-    found = {name: in_name(name) for name in names}
-    distinct = len(set(found.values())) == len(names) and None not in found.values()
+    found = {name: split for name in names if (split := _of_folder(name))}
+    distinct = len(set(found.values())) == len(names)
     plain = len(names) > 1 or all(name.lower() in SPLITS for name in names)
-    alike = len(set(map(_beside_split, names))) == 1
-    return {name: str(split) for name, split in found.items()} if distinct and alike and plain else None
+    return found if distinct and plain and len(set(map(_beside_split, names))) == 1 else None
 
 
 def of_folders(parts: Collection[Parts], trail: Trail, strictly: bool) -> tuple[int, dict[str, str]]:
@@ -47,32 +56,49 @@ def of_folders(parts: Collection[Parts], trail: Trail, strictly: bool) -> tuple[
 
     If `strictly`, only where every name of the level is a split.
     """
-    tops = {own[0] for own in parts if own}
-    if found := _as_splits(tops) or (None if strictly else _among_others(parts, tops, trail)):
+    below: dict[str, set[str]] = defaultdict(set)
+    for own in filter(None, parts):
+        below[own[0]].update(own[1:2])
+    if found := of_names(set(below)) or (None if strictly else _among_others(below, trail)):
         return 0, found
-    for level in (1, 2):
-        if all(len(own) > level for own in parts) and (found := _as_splits({own[level] for own in parts})):
+    for level in range(1, min(map(len, parts))):
+        if found := of_names({own[level] for own in parts}):
             return level, found
     return 0, {}
 
 
-def _among_others(parts: Collection[Parts], names: set[str], trail: Trail) -> dict[str, str] | None:
+def _among_others(below: dict[str, set[str]], trail: Trail) -> dict[str, str] | None:
     """Where only some folders are named like splits: `train` may be a vehicle, or `holdout` a split."""
-    mentioning = {name for name in names if re.search(r"(?i)train|val|dev|test", name) and words.split_in(name)}
+    mentioning = {name for name in below if re.search(r"(?i)train|val|dev|test", name) and _of_folder(name)}
     if not mentioning:
         return None
-    below: dict[str, set[str]] = {name: set() for name in names}
-    for own in parts:
-        below.get(own[0] if own else "", set()).update(own[1:2])
+    if found := _with_unnamed_train(below, mentioning):
+        return found
     named = _plainly_splits(mentioning, below)
-    # `pets` beside `pets-test-set`, with the same classes.
-    splits = {name: words.split_in(name) or "train" for name in names}
-    alike = len(names - mentioning) == 1 and len(set(map(_beside_split, names))) == 1
-    if alike and len(set(splits.values())) == len(names) and len(set.intersection(*below.values())) > 1:
-        return splits
     if not named or (len(named) == 1 and not any(below[name] for name in named)):
-        return _named_alike(names, mentioning, trail)
+        return _named_alike(set(below), mentioning, trail) or _with_further_splits(set(below), mentioning)
     return _beside_splits(named, below, trail)
+
+
+def _with_further_splits(names: set[str], mentioning: set[str]) -> dict[str, str] | None:
+    """`query` and `predict` are splits, beside others."""
+    further = {name: words.FURTHER_SPLITS.intersection(words.of(name)) for name in names - mentioning}
+    if not further or any(len(own) != 1 for own in further.values()) or not (found := of_names(mentioning)):
+        return None
+    found |= {name: name.lower() if found.keys() <= set(SPLITS) else min(own) for name, own in further.items()}
+    return found if len(set(found.values())) == len(names) else None
+
+
+def _with_unnamed_train(below: dict[str, set[str]], mentioning: set[str]) -> dict[str, str] | None:
+    """`pets` beside `pets-test-set` with the same classes, or `background` beside `evaluation` with others."""
+    splits = {name: _of_folder(name) or "train" for name in below}
+    if len(below) - len(mentioning) != 1 or len(set(splits.values())) < len(below):
+        return None
+    if len(set(map(_beside_split, below))) == 1 and len(set.intersection(*below.values())) > 1:
+        return splits
+    # Beside one that is plainly `test`, the other folder keeps its own name.
+    only_named = all(name.lower() not in SPLITS and not _beside_split(name) for name in mentioning)
+    return splits if only_named and len({bool(own) for own in below.values()}) == 1 else None
 
 
 def _plainly_splits(mentioning: set[str], below: dict[str, set[str]]) -> set[str]:
@@ -85,7 +111,7 @@ def _beside_splits(named: set[str], below: dict[str, set[str]], trail: Trail) ->
     classes, names = set().union(*(below[name] for name in named)), set(below)
     if len({in_name(name) for name in names} - {None}) == len(names):
         return {name: str(in_name(name)) for name in names}
-    splits = {name: str(words.split_in(name)) if name in named else name.lower() for name in names}
+    splits = {name: str(_of_folder(name)) if name in named else name.lower() for name in names}
     fits = all(below[name] & classes or (classes and len(named) > 1 and not below[name]) for name in names - named)
     return splits if fits and len(set(splits.values())) == len(names) else _asked(named, names, trail)
 
@@ -96,34 +122,50 @@ def _named_alike(names: set[str], mentioning: set[str], trail: Trail) -> dict[st
     for name in sorted(mentioning):
         groups[_beside_split(name)].add(name)
     for shared, named in groups.items():
-        if len(set(map(words.split_in, named))) > 1:
-            splits = {name: str(words.split_in(name)) for name in named}
+        splits = {name: str(_of_folder(name)) for name in named}
+        if len(set(splits.values())) > 1:
             for name in names - named:
                 rest = [word for word in words.of(name) if word not in shared]
-                splits |= {name: rest[0]} if len(rest) == 1 < len(words.of(name)) else {}
+                if len(rest) == 1 < len(words.of(name)):
+                    splits[name] = rest[0]
             return splits if len(set(splits.values())) == len(names) else _asked(mentioning, names, trail)
     return None
 
 
 def _asked(named: set[str], names: set[str], trail: Trail) -> dict[str, str] | None:
+    if found := _with_further_splits(names, named):
+        return found
     but = f"{listed(sorted(names - named))} do not" if names - named else "several name the same one"
     text = f"{listed(sorted(named))} look like splits, but {but}; any folder can be named as SPLIT=PATH"
     answer = trail.choose(Weight.ASK, text, "each folder is a split", "only those are splits", "each folder is a class")
-    splits = {name: words.split_in(name) or name.lower() for name in names}
-    return [splits, {name: splits[name] for name in named}, None][answer]
+    splits = {name: _of_folder(name) or name.lower() for name in names}
+    sharing = Counter(splits.values())
+    apart = {name: split if sharing[split] == 1 else name.lower() for name, split in splits.items()}
+    return [apart, {name: splits[name] for name in named}, None][answer]
 
 
-def with_classes(names: set[str]) -> dict[str, tuple[str, str]] | None:
+def in_file_names(files: Folders, trail: Trail) -> str:
+    """A pattern for the split that each file's name begins with, as in `train_1.png`. Empty if they do not."""
+    found = set()
+    for name in (name for names in files.values() for name in names):
+        if not (match := _SPLIT_FIRST.match(name)):
+            return ""
+        found.add(match[1])
+    text = f"the files' names begin with {listed(sorted(found))}"
+    if len(found) < 2 or trail.choose(Weight.OFFER, text, "those are their splits", "there is one split"):
+        return ""
+    trail.because(f"{text}, which are their splits")
+    return f"{{split:{'|'.join(sorted(found, reverse=True))}}}"
+
+
+def with_classes(names: set[str]) -> dict[str, tuple[str, str]]:
     """Each name's split and class, for `trainA`, `trainB`, `testA` and `testB`."""
     if not 4 <= len(names) <= 400 or not all(map(words.split_in, names)):
-        return None
+        return {}
     found = {name: (str(words.split_in(name)), words.without_split(name)) for name in names}
     splits, classes = (set(column) for column in zip(*found.values(), strict=True))
-    return (
-        found
-        if "" not in classes and min(len(splits), len(classes)) > 1 and len(splits) * len(classes) == len(names)
-        else None
-    )
+    is_grid = min(len(splits), len(classes)) > 1 and len(splits) * len(classes) == len(names)
+    return found if is_grid and "" not in classes else {}
 
 
 def of_files(paths: list[str]) -> dict[str, str | None]:

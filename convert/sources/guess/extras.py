@@ -1,0 +1,105 @@
+"""Pictures that came with a dataset and are not its samples: a project's figures, and second copies."""
+
+from collections import defaultdict
+
+from convert.sources.guess import splits
+from convert.sources.guess.claims import Claim, literal, loosely
+from convert.sources.guess.trail import Trail, Weight
+from convert.sources.inventory import Folders, Inventory
+from convert.sources.pins import Pins
+from convert.values import words
+from convert.values.names import join
+from readers.text import counted, listed
+
+_MOST_LOOSE = 10
+# By top folder, the names of the folders in it. The empty name stands for pictures that lie right there.
+_Tops = dict[str, set[str]]
+
+
+def without(inventory: Inventory, files: Folders, sort: str, pins: Pins, trail: Trail) -> tuple[Folders, list[Claim]]:
+    """The rest of the files, and claims that ignore the extras."""
+    loose = _loose(files, pins, trail)
+    ignored = [loosely(name, "ignore", sort) for name in loose]
+    files = {folder: names for folder, names in files.items() if folder or not loose}
+    for find in (_copy,) if pins.label_regex else (_copy, _figures, _beside_the_splits):
+        for top in find(inventory, files, _tops(files), trail):
+            inner = {folder for folder in files if folder.partition("/")[0] == top}
+            ignored.append(Claim(join(min(inner), files[min(inner)][0]), (literal(top), "/**"), "ignore", sort=sort))
+            files = {folder: names for folder, names in files.items() if folder not in inner}
+    return files, ignored
+
+
+def _tops(files: Folders) -> _Tops:
+    below = defaultdict(set)
+    for top, _, rest in (folder.partition("/") for folder in files):
+        below[top].add(rest.partition("/")[0])
+    return below
+
+
+def _leaves_out(weight: Weight, text: str, trail: Trail) -> bool:
+    if trail.choose(weight, text, "that is left out", "that is read too"):
+        return False
+    trail.because(f"{text}, and that was left out")
+    return True
+
+
+def _loose(files: Folders, pins: Pins, trail: Trail) -> list[str]:
+    """A few pictures at the top, beside the folders of the samples."""
+    top = files.get("", [])
+    if len(files) < 2 or not 0 < len(top) <= _MOST_LOOSE:
+        return []
+    text = f"beside the folders, it has {counted(len(top), 'picture')}: {listed(top)}"
+    if len(top) <= 3 and all(words.has(name, words.ILLUSTRATIONS) for name in top):
+        trail.because(f"ignored {counted(len(top), 'picture')} beside the folders: {listed(top)}")
+        return top
+    if pins.label_regex or pins.tables or 6 * len(top) > sum(map(len, files.values())):
+        return []
+    are_figures = all(words.has(name, words.FIGURES | words.ILLUSTRATIONS) for name in top)
+    return top if _leaves_out(Weight.OFFER if are_figures else Weight.WARN, text, trail) else []
+
+
+def _copy(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
+    """A folder that holds the folders beside it again."""
+    name = next((n for n, own in tops.items() if len(own) == len(tops) - 1 > 1 and own == tops.keys() - {n}), None)
+    if name is None:
+        return []
+    weight = Weight.OFFER if _is_copy(inventory, files, name) else Weight.ASK
+    return [name] if _leaves_out(weight, f"{name!r} holds the folders beside it again", trail) else []
+
+
+def _is_copy(inventory: Inventory, files: Folders, name: str) -> bool:
+    outer = {folder: names for folder, names in files.items() if not folder.startswith(f"{name}/")}
+    if 2 * len(outer) != len(files) or any(files.get(f"{name}/{folder}") != own for folder, own in outer.items()):
+        return False
+    paths = [join(folder, names[0]) for folder, names in outer.items()][:8]
+    return all(inventory.blob(path).read() == inventory.blob(f"{name}/{path}").read() for path in paths)
+
+
+def _figures(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
+    """A project's plots and screenshots. They are no classes if the samples lie deeper, or code lies beside them."""
+    named = sorted(filter(_is_named_for_figures, tops))
+    if not named:
+        return []
+    count = sum(len(names) for folder, names in files.items() if folder.partition("/")[0] in named)
+    has_code = any(name.endswith((".py", ".ipynb")) for name in inventory.tree.folders[""])
+    deeper = all("" not in own for top, own in tops.items() if top not in named)
+    if 4 * count > sum(map(len, files.values())) or not (has_code or deeper):
+        return []
+    return named if _leaves_out(Weight.OFFER, f"it has what seem to be figures in {listed(named)}", trail) else []
+
+
+def _is_named_for_figures(name: str) -> bool:
+    return words.has(name, words.FIGURE_FOLDERS) and set(words.of(name)) <= words.FIGURE_FOLDERS | words.IMAGES
+
+
+def _beside_the_splits(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
+    """Where one folder alone is divided into splits, the others hold what it was made from, or something else."""
+    divided = [top for top, own in tops.items() if len(own) > 1 and splits.of_names(own)]
+    if len(divided) != 1 or len(tops) < 2 or "" in tops:
+        return []
+    roles = words.MASK_FOLDERS | words.PARTNERS
+    if any(words.has(folder, roles) or splits.in_name(folder) for folder in files if not folder.startswith(divided[0])):
+        return []
+    others = sorted(tops.keys() - {divided[0]})
+    text = f"{divided[0]!r} is divided into splits, and beside it lies {listed(others)}"
+    return others if not words.has(divided[0], roles) and _leaves_out(Weight.WARN, text, trail) else []

@@ -1,0 +1,104 @@
+"""Spelling each folder as a pattern, so that samples and their partners have the same placeholders."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from convert.sources.guess.claims import DEEPER, Claim, Hole, Piece, literal, marked
+from convert.sources.guess.families import Family, Pair
+from convert.sources.guess.layout import Place
+from convert.sources.inventory import Folders
+from convert.sources.recipe import Rule
+from convert.values.names import join, suffix
+
+
+class Speller:
+    """`joins` are the partners, each with its rule. `beginning` is a pattern for how all samples' names begin."""
+
+    def __init__(
+        self, samples: Folders, places: dict[str, Place], joins: list[tuple[Pair, Rule]], beginning: str
+    ) -> None:
+        self._samples, self._places, self._joins, self._beginning = samples, places, joins, beginning
+        self._homes = {pair.home.folder: pair.home for pair, _ in joins}
+        self._partners: dict[Family, list[str]] = defaultdict(list)
+        for pair, _ in joins:
+            self._partners[pair.partner].append(pair.home.folder)
+        levels: dict[int, set[str]] = defaultdict(set)
+        for folder in self._homes:
+            for level, name in enumerate(folder.split("/")):
+                levels[level].add(name)
+        self._varied = {level for level, names in levels.items() if len(names) > 1}
+
+    def claims(self, rule: Rule, sort: str) -> Iterator[Claim]:
+        for folder, names in self._samples.items():
+            if home := self._homes.get(folder):
+                pieces = (*self._own(folder), _name(home))
+            else:
+                pieces = (*_trimmed(self._own(folder)), f"{self._beginning}*")
+            yield Claim(join(folder, names[0]), pieces, "samples", rule, sort)
+        for pair, own in self._joins:
+            yield self._partner_claim(pair, own, sort)
+
+    def _own(self, folder: str) -> list[Piece]:
+        place, pieces = self._places[folder], _holes(folder)
+        for name, value in (("split", place.split), ("label", place.label), ("group", place.group)):
+            pieces = _named(pieces, name, value) if value else pieces
+        if folder in self._homes:
+            for level, name in enumerate(folder.split("/")):
+                if level in self._varied and Hole("", name) in pieces:
+                    pieces[pieces.index(Hole("", name))] = Hole(f"folder{level + 1}", name)
+        return pieces
+
+    def _partner_claim(self, pair: Pair, rule: Rule, sort: str) -> Claim:
+        """With the placeholders of its samples' folders, as far as its own path has their values."""
+        partner, homes = pair.partner, self._partners[pair.partner]
+        first, *others = map(self._own, homes)
+        holes = [hole for hole in first if isinstance(hole, Hole) and hole.name and all(hole in own for own in others)]
+        pieces = _holes(partner.folder)
+        for hole in holes:
+            pieces = _named(pieces, *hole)
+        if any(hole.name == "split" and hole not in pieces for hole in holes):
+            rule = replace(rule, split=self._places[homes[0]].split_name)
+        own_sort = _sort_of(partner, rule, sort)
+        return Claim(partner.path, (*pieces, _name(partner, pair.many, own_sort != sort)), "join", rule, own_sort)
+
+
+def _sort_of(partner: Family, rule: Rule, sort: str) -> str:
+    if rule.table or rule.kind in ("text", "label"):
+        return "file"
+    return "array" if suffix(partner.path) == ".npy" else sort
+
+
+def _holes(folder: str) -> list[Piece]:
+    return [piece for name in folder.split("/") if name for piece in (Hole("", name), "/")]
+
+
+def _named(pieces: list[Piece], name: str, value: str) -> list[Piece]:
+    """A whole folder, or a run of them, or else a part of a folder's name."""
+    run = _holes(value)[:-1]
+    for at in range(len(pieces)):
+        if pieces[at : at + len(run)] == run:
+            return [*pieces[:at], Hole(name, value), *pieces[at + len(run) :]]
+    return marked(pieces, name, value) or pieces
+
+
+def _trimmed(pieces: list[Piece]) -> list[Piece]:
+    """The folders below a class are any folders."""
+    named = {piece.name: at for at, piece in enumerate(pieces) if isinstance(piece, Hole) and piece.name}
+    if named.keys().isdisjoint({"label", "group"}):
+        return pieces
+    end = pieces.index("/", max(named.values())) + 1
+    return [*pieces[:end], Hole(DEEPER, "".join(p if isinstance(p, str) else p.value for p in pieces[end:]))]
+
+
+def _name(family: Family, many: bool = False, typed: bool = False) -> str:
+    first = family.names[0]
+    extension = literal(first[len(first) - len(suffix(first)) :]) if typed or family.typed else ".*"
+    if family.lone:
+        return literal(family.prefix) + extension if family.prefix else "*"
+    zeros = ""
+    if family.padded:
+        most = max(len(own) - len(family.prefix + family.ending) for own in family.stems) - 1
+        zeros = "{:" + "|".join("0" * count for count in range(most, -1, -1)) + "}"
+    return f"{literal(family.prefix)}{zeros}{{id}}{literal(family.ending)}{'*' if many else ''}{extension}"

@@ -1,0 +1,238 @@
+"""Partners that structure gives away: folders side by side, or kinds of file in a folder, that have the same ids.
+
+Classes are often numbered alike too, so equal ids count only along with a sign in the pixels or the names.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+from convert.sources.guess import classes, marks
+from convert.sources.guess.families import Family, Pair, aligned, common_start, spelled_for, spread
+from convert.sources.guess.likeness import Look
+from convert.sources.guess.trail import Trail, Weight
+from convert.sources.inventory import Folders, Inventory
+from convert.values import words
+from convert.values.names import join, stem, suffix
+from readers.text import listed
+
+_MOST_ROLES, _PLACES, _NAMES, _PICTURES = 6, 4, 200, 4
+_NEARLY = 0.8
+_KNOWN = words.PARTNERS | words.VIEWS | words.SIDES | words.DATA | words.PLAIN_PICTURES | words.MASK_FOLDERS
+# The files of one place, such as a scene or a split, by their role.
+_Row = dict[str, Family]
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """`examples` are the paths of a few samples in each role. `ids` are those of one place."""
+
+    examples: dict[str, list[str]]
+    ids: list[str]
+    is_exact: bool
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    likely: bool
+    weight: Weight
+    home: str
+    masks: frozenset[str]
+    roles: list[str]
+
+
+class Judge:
+    """`are_pictures` is false for volumes, which are judged by their names alone."""
+
+    def __init__(self, inventory: Inventory, are_pictures: bool, trail: Trail) -> None:
+        self._inventory, self._are_pictures, self._trail = inventory, are_pictures, trail
+        others = (name for names in inventory.files["other"].values() for name in names)
+        self._has_table = any(suffix(name) in (".csv", ".tsv", ".jsonl") for name in others)
+
+    def between_folders(self, files: Folders) -> list[Pair]:
+        found = []
+        for level in reversed(range(max(folder.count("/") for folder in files) + 1)):
+            places = _by_level(files, level)
+            if grid := _grid_of_folders(places, files):
+                found.append((self._verdict(grid, _are_distinctive(grid.ids)), places))
+        if not found:
+            return []
+        verdict, places = max(found, key=lambda own: (own[0].likely, own[0].weight))
+        if not self._accepts(verdict, f"the files of {listed(verdict.roles)} have the same names", "they are classes"):
+            return []
+        whole = ({role: Family(f, tuple(files[f])) for role, f in place.items()} for place in places)
+        return [pair for row in whole for pair in _pairs(row, verdict)]
+
+    def within_folders(self, files: Folders) -> list[Pair]:
+        probed = spread([folder for folder, names in files.items() if len(names) > 1], _PLACES)
+        for divide in (_by_ending, _by_suffix, _by_stem):
+            rows = [divide(folder, files[folder][:_NAMES]) for folder in probed]
+            rows = [row for row in rows if len(row) == max(map(len, rows))]
+            if not (grid := _grid(rows)) or (divide is _by_stem and classes.are_ids(list(grid.examples))):
+                continue
+            verdict = self._verdict(grid, by_looks=divide is not _by_stem, in_folder=True)
+            if not verdict.likely and not verdict.weight:
+                continue
+            text = f"each name comes with {listed(verdict.roles)}"
+            if self._accepts(verdict, text, "each file is a sample"):
+                return [pair for folder, names in files.items() for pair in _pairs(divide(folder, names), verdict)]
+            break
+        return []
+
+    def _accepts(self, verdict: _Verdict, text: str, apart: str) -> bool:
+        together = f"they go with {verdict.home!r}" if verdict.home else "they go with the plain name"
+        answers = (together, apart) if verdict.likely else (apart, together)
+        return answers[self._trail.choose(verdict.weight, f"{text}, so they may be pairs", *answers)] == together
+
+    def _verdict(
+        self, grid: _Grid, distinctive: bool = False, by_looks: bool = True, in_folder: bool = False
+    ) -> _Verdict:
+        looks = {role: self._look(paths) for role, paths in grid.examples.items()}
+        home, *others = roles = sorted(looks, key=lambda role: _rank(role, looks[role]))
+        masks = frozenset(role for role in others if looks[role].could_mask(looks[home]))
+        verdict = _Verdict(True, Weight.OFFER, home, masks, roles)
+        if words.has(home, words.MASK_FOLDERS):  # all are masks, of pictures that lie elsewhere
+            return replace(verdict, likely=False)
+        if masks or any(looks[role].is_deeper_than(looks[home]) for role in others) or _are_named_as_pairs(roles):
+            return verdict
+        if roles == ["X", "Y"]:
+            return replace(verdict, weight=Weight.ASK)
+        sign = distinctive or (by_looks and _look_like_pairs(looks, home))
+        return self._in_doubt(verdict, grid.is_exact and sign, grid.is_exact and _are_views(roles), in_folder)
+
+    def _look(self, paths: list[str]) -> Look:
+        return Look.of(self._inventory, paths) if self._are_pictures else Look()
+
+    def _in_doubt(self, verdict: _Verdict, sign: bool, worded: bool, in_folder: bool) -> _Verdict:
+        """A table may well have a row for each of the files."""
+        if sign and worded and not self._has_table:
+            return verdict
+        doubted = (sign or worded or _mention_masks(verdict.roles)) and not (in_folder and self._has_table)
+        return replace(verdict, likely=False, weight=Weight.WARN if doubted else Weight.OFFER)
+
+
+def _rank(role: str, look: Look) -> tuple[object, ...]:
+    """The first is the sample."""
+    is_mask = words.has(role, words.MASK_FOLDERS | words.PREVIEWS)
+    is_given = not role or words.has(role, words.GIVEN | words.FIRST_SIDES)
+    is_plain = words.has(role, words.DATA | words.PLAIN_PICTURES)
+    return is_mask, look.has_few_values, look.is_deep, not is_given, not is_plain, look.is_grey, len(role), role
+
+
+def _are_named_as_pairs(roles: list[str]) -> bool:
+    if len(roles) == 2 and roles[0].lower() in words.INPUTS:
+        return True
+    known = all(words.has(role, _KNOWN) and not words.has(role, words.WEARING) for role in roles if role)
+    return known and any(words.has(role, words.PARTNERS | words.RESOLUTIONS) for role in roles)
+
+
+def _are_views(roles: list[str]) -> bool:
+    """`left` and `right` may be classes, but beside `up` they surely are."""
+    if len(roles) == 2 and roles[1].lower() in (f"no{roles[0].lower()}", f"de{roles[0].lower()}"):
+        return True
+    unlike = words.WEARING | words.FURTHER_SPLITS
+    return all(words.has(r, _KNOWN) and not words.has(r, unlike) and not re.search(r"\d", r) for r in roles if r)
+
+
+def _mention_masks(roles: list[str]) -> bool:
+    worn = any(words.has(role, words.WEARING) for role in roles)
+    return len(roles) == 2 and not worn and any(words.has(role, words.MASK_FOLDERS) for role in roles)
+
+
+def _look_like_pairs(looks: dict[str, Look], home: str) -> bool:
+    others = [look for role, look in looks.items() if role != home]
+    are_bands = all(look.is_grey and words.has(role, words.BANDS) for role, look in looks.items())
+    return are_bands or all(look.differs_in_form(looks[home]) or look.resembles(looks[home]) for look in others)
+
+
+def _are_distinctive(ids: list[str]) -> bool:
+    """Whether ids are more than a count, so that two folders would not have the same by chance."""
+    start = common_start(ids).rstrip("0123456789")
+    counts = [re.fullmatch(r"(\d{1,12})\D*", own.removeprefix(start)) for own in ids]
+    numbers = [int(count[1]) for count in counts if count]
+    if len(numbers) < len(ids):
+        return len(ids) > 3 and min(map(len, ids)) > 3
+    # Only the first names in the order of text are at hand, and those of a long count have gaps.
+    return 3 < len(ids) < _NAMES and max(numbers) - min(numbers) > 3 * len(ids)
+
+
+def _by_level(files: Folders, level: int) -> list[dict[str, str]]:
+    """For each place, the folders that differ in their name at this level alone. Nothing, if too many names do."""
+    places: dict[object, dict[str, str]] = defaultdict(dict)
+    roles, parsed = set(), cache(lambda name: (words.split_in(name), words.without_split(name)))
+    for folder, parts in ((folder, folder.split("/")) for folder in files):
+        if len(parts) > level:
+            split, role = parsed(parts[level])
+            # `case7/case7_lesion` and `case8/case8_lesion` have one role.
+            role = role.removeprefix(f"{parts[level - 1]}_") if level else role
+            places[(*parts[:level], split, *parts[level + 1 :])][role] = folder
+            roles.add(role)
+        if len(roles) > _MOST_ROLES + 1:
+            return []
+    found = [place for place in places.values() if len(place) > 1 and "" not in place]
+    return found if 2 * sum(map(len, found)) > len(files) else []
+
+
+def _divided(folder: str, names: list[str], role_of: Callable[[str], str]) -> _Row:
+    groups = defaultdict(list)
+    for name in names:
+        groups[role_of(name)].append(name)
+    return {role: Family(folder, tuple(own)) for role, own in groups.items()}
+
+
+def _by_suffix(folder: str, names: list[str]) -> _Row:
+    if len(set(map(stem, names))) == len(names):
+        return {}
+    return {role[1:]: replace(own, typed=True) for role, own in _divided(folder, names, suffix).items()}
+
+
+def _by_ending(folder: str, names: list[str]) -> _Row:
+    return _divided(folder, names, marks.ending_of)
+
+
+def _by_stem(folder: str, names: list[str]) -> _Row:
+    return {role: replace(own, prefix=role, lone=True) for role, own in _divided(folder, names, stem).items()}
+
+
+def _grid_of_folders(places: list[dict[str, str]], files: Folders) -> _Grid | None:
+    roles = {role for place in places for role in place}
+    full = spread([place for place in places if place.keys() == roles], _PLACES)
+    counts = [[len(files[folder]) for folder in place.values()] for place in full]
+    evenness = min((min(own) / max(own) for own in counts), default=0)
+    rows = [{role: Family(f, tuple(files[f][:_NAMES])) for role, f in place.items()} for place in full]
+    grid = _grid(rows) if evenness >= _NEARLY else None
+    return grid and replace(grid, is_exact=grid.is_exact and evenness == 1)
+
+
+def _grid(rows: list[_Row]) -> _Grid | None:
+    """If all rows have the same few roles, and nearly the same ids in each."""
+    if len({frozenset(row) for row in rows}) != 1 or not 1 < len(rows[0]) <= _MOST_ROLES:
+        return None
+    examples, shares = defaultdict(list), []
+    for row in rows:
+        spelled, ids = _lined_up(list(row.values()))
+        shares.append(len(ids) / max(len(own.names) for own in spelled))
+        if shares[-1] < _NEARLY or len(ids) * len(rows) < 2:
+            return None
+        for role, family in zip(row, spelled, strict=True):
+            examples[role] += [join(family.folder, family.ids[own]) for own in spread(ids, _PICTURES // len(rows))]
+    return _Grid(dict(examples), ids, min(shares) >= 0.95)
+
+
+def _lined_up(families: list[Family]) -> tuple[list[Family], list[str]]:
+    """Each as it is best spelled, and the ids that all have."""
+    home = aligned(families[0], families[1]).home
+    spelled = [spelled_for(home, family) for family in families]
+    return spelled, [own for own in home.ids if all(own in family.ids for family in spelled)]
+
+
+def _pairs(row: _Row, verdict: _Verdict) -> Iterator[Pair]:
+    home = row.get(verdict.home)
+    for role in verdict.roles[1:]:
+        if home and role in row:
+            # Beside a spoilt picture, the ground truth is the sound one.
+            is_restored = words.has(verdict.home, words.SPOILT) and words.has(role, words.TRUTHS)
+            is_mask = role in verdict.masks or (words.has(role, words.MASK_FOLDERS) and not is_restored)
+            yield replace(aligned(home, row[role], is_mask), role=role)
