@@ -104,7 +104,9 @@ def _likeliest(below: dict[str, set[str]], inner: list[str], depths: list[int]) 
     if all(words.has(name, words.KINDS) for name in inner) and are_ids(inner):
         return Weight.OFFER, (2, 0, 1)
     is_deep = min(depths) > 2
-    in_doubt = all(len(own) > 1 for own in below.values()) and (not _say_nothing(inner) or (is_deep and not are_ids(inner)))
+    in_doubt = all(len(own) > 1 for own in below.values()) and (
+        not _say_nothing(inner) or (is_deep and not are_ids(inner))
+    )
     return Weight.WARN if in_doubt else Weight.OFFER, (0, 2, 1) if is_deep else (0, 1, 2)
 
 
