@@ -16,7 +16,7 @@ TWO_TABLES = {"labels.csv": "file,label\na,x\nb,y\nc,x\nd,y\n", "labels_2.csv": 
 SOURCES = {
     "two tables": dict.fromkeys(FOUR) | TWO_TABLES,
     "two columns": dict.fromkeys(FOUR) | {"labels.csv": "file,class,category\na,x,p\nb,y,q\nc,x,r\nd,y,r\n"},
-    # "splits or classes": dict.fromkeys(["train/1.png", "test/2.png", "holiday/3.png"]),
+    "splits or classes": dict.fromkeys(["train/1.png", "test/2.png", "holiday/3.png"]),
     "rows missing": dict.fromkeys(FOUR) | {"labels.csv": "file,label\na,x\nb,y\nc,x\n"},
     "rows over": dict.fromkeys(FOUR[:3]) | {"labels.csv": TWO_TABLES["labels.csv"]},
     "masks missing": {f"images/{name}": None for name in FOUR} | {f"masks/{name}": MASK for name in FOUR[:3]},

@@ -7,7 +7,7 @@ from dataclasses import replace
 from msgspec.structs import replace as edited
 
 from convert.sources.guess import extras, layout, pairs, sidecars, splits
-from convert.sources.guess.claims import Claim, generalise, merged
+from convert.sources.guess.claims import generalise, merged
 from convert.sources.guess.families import Family, Pair, spelled_for
 from convert.sources.guess.folder_patterns import Speller
 from convert.sources.guess.layout import Place
@@ -35,7 +35,7 @@ def read_files(inventory: Inventory, files: Folders, sort: str, pins: Pins, trai
     claims = Speller(samples, places, joins, beginning).claims(_sample_rule(places, volumes), sort)
     others = {("file", path) for path in inventory.paths("other")} if beside else set()
     others -= {("file", path) for path in sidecars.paths(beside)}
-    rules = generalise([*map(_ignoring_previews, claims), *ignored], sorted(others))
+    rules = generalise([*claims, *ignored], sorted(others))
     rest = Recipe(order="folders" if volumes else None, fields=specs)
     return merged(rules, rest, layout.names(places, samples, pins, trail))
 
@@ -45,12 +45,6 @@ def _sample_rule(places: dict[str, Place], volumes: bool) -> Rule:
     if any(place.group and place.label for place in places.values()):
         columns["group"] = "group"
     return Rule(field="image", columns=dict(columns) or None)
-
-
-def _ignoring_previews(claim: Claim) -> Claim:
-    """A picture that was drawn from a sample, for people to look at, is no field of it."""
-    is_preview = claim.section == "join" and words.has(claim.rule.field or "", words.PREVIEWS)
-    return replace(claim, section="ignore", rule=Rule()) if is_preview else claim
 
 
 def _with_one_spelling(joins: _Joins) -> _Joins:

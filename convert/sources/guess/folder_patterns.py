@@ -10,6 +10,7 @@ from convert.sources.guess.families import Family, Pair
 from convert.sources.guess.layout import Place
 from convert.sources.inventory import Folders
 from convert.sources.recipe import Rule
+from convert.values import words
 from convert.values.names import join, suffix
 
 
@@ -36,9 +37,15 @@ class Speller:
                 pieces = (*self._own(folder), _name(home))
             else:
                 pieces = (*_trimmed(self._own(folder)), f"{self._beginning}*")
-            yield Claim(join(folder, names[0]), pieces, "samples", rule, sort)
+            yield self._if_wanted(Claim(join(folder, names[0]), pieces, "samples", rule, sort), folder)
         for pair, own in self._joins:
-            yield self._partner_claim(pair, own, sort)
+            yield self._if_wanted(self._partner_claim(pair, own, sort), pair.home.folder)
+
+    def _if_wanted(self, claim: Claim, folder: str) -> Claim:
+        """A picture that was drawn from a sample, for people to look at, is no field of it."""
+        if self._places[folder].is_left_out or words.has(claim.rule.field or "", words.PREVIEWS):
+            return Claim(claim.path, claim.pieces, "ignore", sort=claim.sort)
+        return claim
 
     def _own(self, folder: str) -> list[Piece]:
         place, pieces = self._places[folder], _holes(folder)

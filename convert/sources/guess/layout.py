@@ -23,6 +23,7 @@ class Place:
     split_name: str | None = None
     label: str | None = None
     group: str | None = None
+    is_left_out: bool = False
 
 
 def empty_folders(folders: Folders) -> list[str]:
@@ -36,21 +37,26 @@ def empty_folders(folders: Folders) -> list[str]:
 
 
 def places(files: Folders, empty: list[str], paired: bool, pins: Pins, trail: Trail) -> dict[str, Place]:
-    parts = _below_common({folder: tuple(folder.split("/")) if folder else () for folder in [*files, *empty]}, files)
-    if not pins.label_regex and (both := _with_split_and_class(parts, files)):
+    whole = _below_common({folder: tuple(folder.split("/")) if folder else () for folder in [*files, *empty]}, files)
+    if not pins.label_regex and (both := _with_split_and_class(whole, files)):
         trail.because("each folder's name is a split and a class")
         return both
-    split_of, named, parts = _below_splits(parts, files, "/" in (pins.label_regex or ""), trail)
-    # What is left of `left/` and `right/`, once they are paired, is no class.
-    while paired and len({parts[folder][:1] for folder in files}) == 1 and all(parts[folder] for folder in files):
-        parts = {folder: own[1:] if folder in files else () for folder, own in parts.items()}
+    split_of, named, parts = _below_splits(whole, files, "/" in (pins.label_regex or ""), trail)
     # With a pattern for the label, the first level still orders the samples.
     labels, groups = classes.top_level(parts), classes.Classes()
     if not pins.label_regex:
-        labels, groups = classes.of_folders(parts, files, trail)
+        labels, groups = classes.of_folders(_below_role(parts, files) if paired else parts, files, trail)
         if not classes.are_classes(labels, split_of, files, paired, trail):
             labels, groups = {}, labels
-    return {f: Place(split_of[f], named.get(split_of[f] or ""), labels.get(f), groups.get(f)) for f in parts}
+    found = {f: Place(split_of[f], named.get(split_of[f] or ""), labels.get(f), groups.get(f)) for f in parts}
+    return found | {f: Place(is_left_out=True) for f in parts if named and whole[f] and not split_of[f]}
+
+
+def _below_role(parts: dict[str, Parts], files: Folders) -> dict[str, Parts]:
+    """What is left of `left/` and `right/`, once they are paired, is no class."""
+    while len({parts[folder][:1] for folder in files}) == 1 and all(parts[folder] for folder in files):
+        parts = {folder: own[1:] if folder in files else () for folder, own in parts.items()}
+    return parts
 
 
 def _with_split_and_class(parts: dict[str, Parts], files: Folders) -> dict[str, Place]:

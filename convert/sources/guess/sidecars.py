@@ -30,9 +30,7 @@ _Joins = list[tuple[Pair, Rule]]
 def find(inventory: Inventory, samples: Folders, pins: Pins, trail: Trail) -> tuple[_Joins, dict[str, FieldSpec]]:
     homes, found = Homes(samples), _Joins()
     for family in _families(inventory):
-        near = [family.folder] if family.folder in samples else homes.nearest(family, homes.of(family))
-        own = [] if homes.overlap(near) else [aligned(homes.family(home), family) for home in near]
-        if (own := list(filter(_fits, own))) and (rule := _rule(inventory, own, pins)):
+        if (own := _pairs(family, homes, samples)) and (rule := _rule(inventory, own, pins)):
             found += [(pair, rule) for pair in own]
     found = _named_apart(_with_one_format(found, trail))
     for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(found)}.items():
@@ -62,6 +60,11 @@ def _families(inventory: Inventory) -> list[Family]:
 def _is_about_all(name: str) -> bool:
     is_list = name.lower() in ("train", "val", "valid", "test", "trainval", "labels")
     return is_list or words.is_class_names(name) or words.has(name, words.DOCUMENTS)
+
+
+def _pairs(family: Family, homes: Homes, samples: Folders) -> list[Pair]:
+    near = [family.folder] if family.folder in samples else homes.nearest(family, homes.of(family))
+    return [] if homes.overlap(near) else list(filter(_fits, (aligned(homes.family(home), family) for home in near)))
 
 
 def _fits(pair: Pair) -> bool:

@@ -76,7 +76,7 @@ def _among_others(below: dict[str, set[str]], trail: Trail) -> dict[str, str] | 
         return found
     named = _plainly_splits(mentioning, below)
     if not named or (len(named) == 1 and not any(below[name] for name in named)):
-        return _named_alike(set(below), mentioning, trail) or _with_further_splits(set(below), mentioning)
+        return _named_alike(set(below), mentioning, trail)
     return _beside_splits(named, below, trail)
 
 
@@ -129,7 +129,7 @@ def _named_alike(names: set[str], mentioning: set[str], trail: Trail) -> dict[st
                 if len(rest) == 1 < len(words.of(name)):
                     splits[name] = rest[0]
             return splits if len(set(splits.values())) == len(names) else _asked(mentioning, names, trail)
-    return None
+    return _with_further_splits(names, mentioning)
 
 
 def _asked(named: set[str], names: set[str], trail: Trail) -> dict[str, str] | None:
@@ -137,11 +137,12 @@ def _asked(named: set[str], names: set[str], trail: Trail) -> dict[str, str] | N
         return found
     but = f"{listed(sorted(names - named))} do not" if names - named else "several name the same one"
     text = f"{listed(sorted(named))} look like splits, but {but}; any folder can be named as SPLIT=PATH"
-    answer = trail.choose(Weight.ASK, text, "each folder is a split", "only those are splits", "each folder is a class")
+    answers = "each folder is a split", "only those are splits, and the rest is left out", "each folder is a class"
+    answer = trail.choose(Weight.ASK, text, *answers)
     splits = {name: _of_folder(name) or name.lower() for name in names}
     sharing = Counter(splits.values())
     apart = {name: split if sharing[split] == 1 else name.lower() for name, split in splits.items()}
-    return [apart, {name: splits[name] for name in named}, None][answer]
+    return [apart, {name: splits[name] for name in named}, {}][answer]
 
 
 def in_file_names(files: Folders, trail: Trail) -> str:
