@@ -10,8 +10,21 @@ for batch in readers.Loader(train, batch_size=256, shuffle=True):
 
 from readers.dataset import Dataset, open
 from readers.errors import DamagedError, DatasetError, StorageError
+from readers.joining import concat
 from readers.loading.loader import Loader
 from readers.loading.stats import LoaderStats
 from readers.schema import Field
+from readers.source import Source
 
-__all__ = ["DamagedError", "Dataset", "DatasetError", "Field", "Loader", "LoaderStats", "StorageError", "open"]
+__all__ = [
+    "DamagedError",
+    "Dataset",
+    "DatasetError",
+    "Field",
+    "Loader",
+    "LoaderStats",
+    "Source",
+    "StorageError",
+    "concat",
+    "open",
+]

@@ -4,17 +4,20 @@ import copy
 import operator
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
-from readers import images
+from readers import folds, images
 from readers.errors import DamagedError, DatasetError
 from readers.schema import Array, Batch, Field, Indices, Values, label_field
 from readers.shards import SplitReader
+from readers.source import Source, chosen_fields
 from readers.storage import mounts
 from readers.storage.cache import Cache
 from readers.storage.store import Store
@@ -80,21 +83,21 @@ def open(
     return dataset
 
 
-class Dataset:
+class Dataset(Source):
     """A sequence of samples, each a dict of named values. Made by `readers.open`.
 
     It is safe across threads and forks, and pickles as its address alone. Arrays that it returns are fresh and
     writable. If the dataset on disk is replaced, it raises rather than mix old and new.
     """
 
+    _fingerprint: str
+
     def __init__(self, address: _Address, selection: Indices | range | None = None) -> None:
         self._reader = address.open()
         split = self._reader.split
         self._address = replace(address, split=split.name, checksum=self._reader.store.manifest.checksum)
         self._schema = {field.name: field for field in split.fields}
-        self._selection = selection
-        self._fingerprint: str = ""
-        self._length = split.count if selection is None else len(selection)
+        self._select(selection, split.count)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._address, self._selection)
@@ -137,6 +140,11 @@ class Dataset:
         """The label's class names, in the order of their ids, or None if they are not known."""
         field = label_field(self._schema.values()) or self._schema.get("label")
         return None if field is None or field.classes is None else list(field.classes)
+
+    @property
+    def class_to_idx(self) -> dict[str, int] | None:
+        """Each class's id by its name, or None if the names are not known."""
+        return None if self.classes is None else {name: number for number, name in enumerate(self.classes)}
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -185,29 +193,68 @@ class Dataset:
             batch[field.name] = values
         return batch
 
-    def subset(self, indices: Sequence[int] | Array) -> "Dataset":
-        """The samples at `indices`, in that order, as a Dataset that shares this one's files."""
-        subset = object.__new__(Dataset)
+    def column(self, name: str) -> Array:
+        """One field of every sample, as an array. Text, bytes and values that vary in size are objects in it."""
+        parts = [self.read(indices, [name])[name] for indices in self._ranges(1 << 16)] or [self.read([], [name])[name]]
+        if isinstance(parts[0], np.ndarray):
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.fromiter(chain.from_iterable(parts), object, len(self))
+
+    def subset(self, indices: Sequence[int] | Array | slice) -> "Dataset":
+        """The samples at `indices` in that order, in a slice, or where a mask is true. It shares this one's files."""
+        if isinstance(indices, slice):
+            indices = range(len(self))[indices]
+        elif not isinstance(indices, range) and (mask := np.asarray(indices)).dtype == bool:
+            if mask.shape != (len(self),):
+                raise IndexError(f"a mask needs one value for each of {len(self):,} samples, not shape {mask.shape}")
+            indices = np.flatnonzero(mask)
+        subset = object.__new__(type(self))
         subset.__dict__.update(self.__dict__)
         whole = self._selection is None
         if whole and isinstance(indices, range) and all(0 <= end < len(self) for end in (*indices[:1], *indices[-1:])):
-            subset._selection = indices
+            subset._select(indices, len(self))
         else:
-            subset._selection = self._resolve(indices).copy()
-        subset._length, subset._fingerprint = len(subset._selection), ""
+            subset._select(self._resolve(indices).copy(), len(self))
         return subset
+
+    def folds(
+        self, count: int, *, group: str | Sequence[Any] | Array | None = None, seed: int = 0
+    ) -> list[tuple["Dataset", "Dataset"]]:
+        """For cross-validation, `count` pairs of the samples to fit and those held out. Each is held out once.
+
+        Each fold gets its share of each class. `group` is a field's name or a value for each sample, such as its
+        patient: samples with the same value stay in one fold.
+        """
+        label = label_field(self._schema.values())
+        classes = self.column(label.name) if label else np.zeros(len(self), np.int64)
+        groups = self.column(group) if isinstance(group, str) else group
+        numbers = folds.fold_numbers(classes, groups, count, seed)
+        return [(self.subset(numbers != fold), self.subset(numbers == fold)) for fold in range(count)]
+
+    @property
+    def is_far(self) -> bool:
+        return self._reader.is_far
+
+    @property
+    def is_cached(self) -> bool:
+        return self._reader.is_cached
+
+    @property
+    def sample_bytes(self) -> int:
+        return self._reader.sample_bytes
+
+    def fetch_ahead(self, batches: Iterable[Indices], fields: Sequence[str], stop: threading.Event) -> None:
+        self._reader.fetch_ahead(map(self._resolve, batches), self._choose(fields), stop)
+
+    def _select(self, selection: Indices | range | None, whole: int) -> None:
+        self._selection, self._fingerprint = selection, ""
+        self._length = whole if selection is None else len(selection)
 
     def _ranges(self, size: int) -> Iterator[Indices]:
         return (np.arange(first, min(first + size, len(self))) for first in range(0, len(self), size))
 
     def _choose(self, names: Sequence[str] | None) -> Sequence[Field]:
-        if names is None:
-            return self._reader.split.fields
-        try:
-            return [self._schema[name] for name in ([names] if isinstance(names, str) else names)]
-        except KeyError as error:
-            known = listed(self.fields, 20)
-            raise DatasetError(f"{self.path}: {self.split!r} has no field {error}; it has {known}.") from None
+        return chosen_fields(self, names)
 
     def _resolve(self, indices: Sequence[int] | Array) -> Indices:
         """Positions in the whole split. Negative indices count from the end."""
@@ -238,19 +285,19 @@ class Dataset:
         except UnicodeDecodeError:
             raise DamagedError(self.path, f"field {field.name!r} of {self.split!r} is not valid text") from None
 
-    def _name_sample(self, index: int) -> str:
+    def name_sample(self, index: int) -> str:
         position = index if self._selection is None else self._selection[index]
         return f"{self.path}: sample {position} of {self.split!r}"
 
-    def _name_files(self, indices: Indices, fields: Mapping[str, Field]) -> str:
+    def name_files(self, indices: Indices, fields: Sequence[str]) -> str:
         shards = np.unique(self._reader.shard_positions(self._resolve(indices))).tolist()
-        paths = [self._reader.data_path(shard, next(iter(fields.values()))) for shard in shards]
+        paths = [self._reader.data_path(shard, self._schema[fields[0]]) for shard in shards]
         return listed(paths, 2) + (f" (being copied to {self._address.cache!r})" if self._address.cache else "")
 
     def _decode(self, files: Any, field: Field, indices: Sequence[int] | Array) -> Values:
         pairs = zip(files, np.asarray(indices).tolist(), strict=True)
         return images.stack(
-            [images.decode_value(data, field, self._name_sample(i % len(self))) for data, i in pairs], field
+            [images.decode_value(data, field, self.name_sample(i % len(self))) for data, i in pairs], field
         )
 
 

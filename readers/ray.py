@@ -9,6 +9,7 @@ import numpy as np
 
 from readers import extras
 from readers.dataset import Dataset
+from readers.source import chosen_fields, not_a_dataset
 
 try:
     import ray.data
@@ -30,7 +31,9 @@ def ray_dataset(
         decode: with False, images that are stored as files come as those files' bytes.
         blocks: how many read tasks to make; by default Ray decides.
     """
-    names = [field.name for field in dataset._choose(fields)]
+    if not isinstance(dataset, Dataset):
+        raise not_a_dataset(dataset, "ray_dataset")
+    names = [field.name for field in chosen_fields(dataset, fields)]
     return ray.data.read_datasource(_Datasource(dataset, names, decode), override_num_blocks=blocks)
 
 

@@ -9,19 +9,24 @@ import numpy as np
 
 from readers import extras, images
 from readers.dataset import Dataset
-from readers.loading.loader import Loader
-from readers.loading.tuples import chosen_columns, tuple_fields
+from readers.loading.feed import Adapter, Feed
+from readers.loading.layout import AsDict, Layout, tuple_fields
 from readers.schema import Array, Batch, Field, label_field
-from readers.transforms import Normalize
+from readers.source import Source, not_a_dataset
+from readers.transforms.steps import Transform
 
 try:
     import torch
 
-    from readers.loading.cuda import Uploader, each_tensor
+    from readers.loading.accelerated import AcceleratedLoader
+    from readers.loading.cuda import Ring, Uploader, each_tensor
 except ImportError as error:
     raise extras.missing("torch", "torch") from error
 
 __all__ = ["TorchDataset", "TorchLoader"]
+
+# Stands for a field that a function has added.
+_UNDESCRIBED = Field("", "array")
 
 
 def _images(stack: Array, contiguous: bool) -> Any:
@@ -112,6 +117,8 @@ class TorchDataset(torch.utils.data.Dataset):
         *,
         fields: Sequence[str] | None = None,
     ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise not_a_dataset(dataset, "TorchDataset")
         self.dataset, self.transform, self.target_transform = dataset, transform, target_transform
         self._names = tuple_fields(dataset, fields)
         if target_transform and len(self._names) < 2:
@@ -126,13 +133,18 @@ class TorchDataset(torch.utils.data.Dataset):
         """The class names, or None if they are not known."""
         return self.dataset.classes
 
+    @property
+    def class_to_idx(self) -> dict[str, int] | None:
+        """Each class's id by its name, or None if the names are not known."""
+        return self.dataset.class_to_idx
+
     @cached_property
     def targets(self) -> list[int]:
         """Every sample's label."""
         field = label_field(self._fields) or label_field(self.dataset.schema.values())
         if field is None:
             raise AttributeError(f"{self.dataset!r} has no label, and so no targets")
-        return self.dataset.read(np.arange(len(self)), [field.name])[field.name].tolist()
+        return self.dataset.column(field.name).tolist()
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         return tuple(self._read([int(index) if torch.is_tensor(index) else index])[0])
@@ -166,10 +178,12 @@ def _plain(value: Any, field: Field) -> Any:
     return value
 
 
-class TorchLoader(Loader):
+class TorchLoader(AcceleratedLoader):
     """A `Loader` that yields tuples of tensors, with images channels-first. It takes `Loader`'s options, and these.
 
     Args:
+        as_dict: yield dicts, by default of all fields. A mapping, such as {"image": "pixel_values"}, chooses fields
+            and renames them.
         device: where to put the tensors. For CUDA they are copied ahead from pinned memory, and a last step of
             Normalize is done on the device.
         channels_last: give images torch.channels_last strides, which saves a copy. Their shape is the same.
@@ -177,39 +191,43 @@ class TorchLoader(Loader):
 
     def __init__(
         self,
-        dataset: Dataset,
-        batch_size: int,
+        dataset: Source | Feed,
+        batch_size: int | None = None,
         *,
-        fields: Sequence[str] | None = None,
+        as_dict: AsDict = False,
         device: Any = None,
         channels_last: bool = False,
         **options: Any,
     ) -> None:
-        self._names = tuple_fields(dataset, fields)
-        super().__init__(dataset, batch_size, fields=self._names, **options)
+        self._as_dict, self._contiguous = as_dict, not channels_last
         self._device = None if device is None else torch.device(device)
-        self._contiguous = not channels_last
-        self._uploader = None
-        if self._device is None or self._device.type != "cuda":
-            return
-        if self._device.index is None:
-            self._device = torch.device("cuda", torch.cuda.current_device())
-        normalize = None
-        if self._steps and type(last := self._steps[-1]) is Normalize:
-            self._steps, normalize = self._steps[:-1], last
-        self._uploader = Uploader(self._device, self._names, self._schema, normalize, self._contiguous)
+        self._ring: Ring | None = None
+        super().__init__(dataset, batch_size, **options)
 
-    def _finish(self, batch: Batch) -> Any:
-        if self._uploader:
-            return self._uploader.pack(batch)
-        pairs = zip(chosen_columns(batch, self._names), self._names, strict=True)
-        return tuple(_tensors(values, self._schema[name], self._contiguous) for values, name in pairs)
+    def _check_steps(self, steps: list[Transform]) -> None:
+        Layout(self.feed, self._fields, steps, self._as_dict)  # without asking for a GPU, which a later fork would lose
 
-    def _anticipate(self, batch: Any) -> None:
-        if self._uploader:
-            self._uploader.ring.send(batch.parcel)
+    def _adapter(self, steps: list[Transform]) -> Adapter:
+        layout = Layout(self.feed, self._fields, steps, self._as_dict)
+        device = self._device or self._accelerator_device
+        if device is None or device.type != "cuda":
+            return _TensorAdapter(layout, steps, device, self._contiguous)
+        # A trainer may choose this process's GPU after the loader is built.
+        index = torch.cuda.current_device() if device.index is None else device.index
+        if self._ring is None or self._ring.device.index != index:
+            self._ring = Ring(torch.device("cuda", index))
+        return Uploader(layout, steps, self._ring, self._contiguous)
 
-    def _deliver(self, batch: Any) -> Any:
-        if self._uploader:
-            return self._uploader.unpack(batch)
+
+class _TensorAdapter(Adapter):
+    def __init__(self, layout: Layout, steps: list[Transform], device: Any, contiguous: bool) -> None:
+        super().__init__(layout.read, steps)
+        self._layout, self._device, self._contiguous = layout, device, contiguous
+
+    def finish(self, batch: Batch) -> Any:
+        names, schema = self._layout.names_in(batch), self._layout.schema
+        columns = [_tensors(batch[name], schema.get(name, _UNDESCRIBED), self._contiguous) for name in names]
+        return self._layout.packed(names, columns)
+
+    def deliver(self, batch: Any) -> Any:
         return batch if self._device is None else each_tensor(batch, lambda tensor: tensor.to(self._device))

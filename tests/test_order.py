@@ -70,7 +70,7 @@ def test_ranks_take_equal_steps_and_each_sample_once():
                 len(schedule)
             continue
         ranks = [
-            [indices.tolist() for indices, _ in schedule.batches(order, rank, range(len(schedule)))]
+            [draw.indices.tolist() for draw in schedule.batches(order, rank, range(len(schedule)))]
             for rank in range(world)
         ]
         assert {len(batches) for batches in ranks} == {len(schedule)}

@@ -13,7 +13,7 @@ from tests.support import ROOT, SAMPLES, need, python
 
 PUBLIC = {
     "convert": "ConvertReport Problem Skipped SplitSummary VerificationError VerifyReport convert verify",
-    "readers": "DamagedError Dataset DatasetError Field Loader LoaderStats StorageError open",
+    "readers": "DamagedError Dataset DatasetError Field Loader LoaderStats Source StorageError concat open",
     "readers.transforms": "CenterCrop Normalize RandomCrop RandomFlip RandomResizedCrop Resize",
     "readers.torch": "TorchDataset TorchLoader",
     "readers.tensorflow": "tf_dataset",

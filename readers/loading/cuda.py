@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from readers.loading.tuples import chosen_columns
+from readers.loading.feed import Adapter
+from readers.loading.layout import Layout
 from readers.schema import Array, Batch, Field, main_pictures
 from readers.transforms import Normalize
-from readers.transforms.steps import Context
+from readers.transforms.steps import Context, Transform
 
 # How many copies may be under way before a thread waits for one, rather than pin more memory.
 _MOST_IN_FLIGHT = 4
@@ -41,21 +42,21 @@ class Ring:
     """
 
     def __init__(self, device: Any) -> None:
-        self._device = device
+        self.device = device
         self._sent: deque[tuple[Any, Any]] = deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ring, (self._device,)
+        return Ring, (self.device,)
 
     @cached_property
     def _stream(self) -> Any:
-        return torch.cuda.Stream(self._device)
+        return torch.cuda.Stream(self.device)
 
     def stage(self, arrays: Sequence[Array]) -> Parcel:
         """Copy the arrays into pinned memory."""
         *offsets, size = accumulate((-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays), initial=0)
         # A new thread's current GPU is the first one, where pinning would start a context for every rank.
-        with torch.cuda.device(self._device):
+        with torch.cuda.device(self.device):
             buffer = self._buffer(size)
         tensors = []
         for array, offset in zip(arrays, offsets, strict=True):
@@ -90,7 +91,7 @@ class Ring:
         if parcel.copied is not None:
             return
         with torch.cuda.stream(self._stream):
-            parcel.tensors = [tensor.to(self._device, non_blocking=True) for tensor in parcel.tensors]
+            parcel.tensors = [tensor.to(self.device, non_blocking=True) for tensor in parcel.tensors]
         parcel.copied = self._stream.record_event()
         self._sent.append((parcel.buffer, parcel.copied))
         parcel.buffer = None
@@ -98,7 +99,7 @@ class Ring:
     def receive(self, parcel: Parcel) -> list[Any]:
         """The tensors, safe to use on the current stream. It is the device that waits for them, not this thread."""
         self.send(parcel)
-        current = torch.cuda.current_stream(self._device)
+        current = torch.cuda.current_stream(self.device)
         current.wait_event(parcel.copied)
         tensors, parcel.tensors = parcel.tensors, []
         for tensor in tensors:
@@ -108,29 +109,25 @@ class Ring:
 
 
 class Packed(NamedTuple):
+    names: list[str]
     columns: list[Any]
     parcel: Parcel
     factors: dict[str, _Factors]
 
 
-class Uploader:
-    """Turns batches into tuples of tensors on the device, where it does `normalize` and puts channels first."""
+class Uploader(Adapter):
+    """Makes tensors on the device. There it does a last step of Normalize, and puts channels first."""
 
-    def __init__(
-        self,
-        device: Any,
-        names: Sequence[str],
-        schema: Mapping[str, Field],
-        normalize: Normalize | None,
-        contiguous: bool,
-    ) -> None:
-        self.ring = Ring(device)
-        self._device, self._names, self._schema = device, names, schema
-        self._normalize, self._contiguous = normalize, contiguous
+    def __init__(self, layout: Layout, steps: Sequence[Transform], ring: Ring, contiguous: bool) -> None:
+        last = steps[-1] if steps else None
+        self._normalize = last if type(last) is Normalize else None
+        super().__init__(layout.read, steps[:-1] if self._normalize else steps)
+        self._layout, self._schema, self._contiguous = layout, layout.schema, contiguous
+        self._ring, self._device = ring, ring.device
         self._constants: dict[_Factors, Any] = {}
 
-    def pack(self, batch: Batch) -> Packed:
-        """The part that any thread may do."""
+    def finish(self, batch: Batch) -> Packed:
+        names = self._layout.names_in(batch)
         batch, factors = self._split_normalize(batch)
         arrays = []
 
@@ -142,9 +139,12 @@ class Uploader:
 
         columns = [
             list(map(set_aside, column)) if isinstance(column, list) else set_aside(column)
-            for column in chosen_columns(batch, self._names)
+            for column in map(batch.get, names)
         ]
-        return Packed(columns, self.ring.stage(arrays), factors)
+        return Packed(names, columns, self._ring.stage(arrays), factors)
+
+    def anticipate(self, packed: Packed) -> None:
+        self._ring.send(packed.parcel)
 
     def _split_normalize(self, batch: Batch) -> tuple[Batch, dict[str, _Factors]]:
         """Stacks of bytes are left for the device to normalise. Anything else would be little smaller for it."""
@@ -162,9 +162,9 @@ class Uploader:
         with torch.cuda.device(self._device):
             return tensor.pin_memory() if tensor.is_cpu else tensor
 
-    def unpack(self, packed: Packed) -> tuple[Any, ...]:
-        """The part for the training loop's thread, whose current stream does the arithmetic."""
-        arrived = iter(self.ring.receive(packed.parcel))
+    def deliver(self, packed: Packed) -> Any:
+        """The training loop's current stream does the arithmetic."""
+        arrived = iter(self._ring.receive(packed.parcel))
 
         def take(value: Any, name: str, is_stack: bool) -> Any:
             if value is not _IN_PARCEL:
@@ -173,13 +173,14 @@ class Uploader:
                 return self._finished(next(arrived), name, packed.factors.get(name))
             return self._finished(next(arrived)[None], name, None)[0]
 
-        return tuple(
+        columns = [
             [take(value, name, False) for value in column] if isinstance(column, list) else take(column, name, True)
-            for column, name in zip(packed.columns, self._names, strict=True)
-        )
+            for column, name in zip(packed.columns, packed.names, strict=True)
+        ]
+        return self._layout.packed(packed.names, columns)
 
     def _finished(self, stack: Any, name: str, factors: _Factors | None) -> Any:
-        is_image = self._schema[name].kind == "image" and stack.ndim in (3, 4)
+        is_image = self._layout.is_image(name) and stack.ndim in (3, 4)
         if is_image:
             stack = stack[:, None] if stack.ndim == 3 else stack.permute(0, 3, 1, 2)
             stack = stack.contiguous() if self._contiguous else stack
@@ -194,6 +195,8 @@ class Uploader:
 
 
 def each_tensor(value: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {name: each_tensor(item, function) for name, item in value.items()}
     if isinstance(value, tuple | list):
         return type(value)(each_tensor(item, function) for item in value)
     return function(value) if torch.is_tensor(value) else value
@@ -205,6 +208,6 @@ def _names(step: Normalize, batch: Batch, schema: Mapping[str, Field]) -> list[s
 
 
 def _factors(step: Normalize, stack: Array, name: str) -> _Factors:
-    step._scaled(stack[:0], name)  # raises if the channels do not match
+    step.scaled(stack[:0], name)  # raises if the channels do not match
     scale, shift = np.broadcast_arrays(1 / step.std / 255, -step.mean / step.std)
     return tuple(scale.tolist()), tuple(shift.tolist())

@@ -6,11 +6,14 @@ Saved loader states and shuffled datasets depend on these exact orders: they mus
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of, mix
+from readers.loading.weights import Weights
 from readers.schema import Array, Indices
 
 # Up to this length, hashes are sorted. A Feistel network on so few bits would favour some orders.
@@ -58,6 +61,16 @@ def _shifts(keys: int | Array, halves: Indices, round_number: int | Indices, sid
     return (hashes * np.uint64(side) >> np.uint64(32)).view(np.int64)
 
 
+class Draw(NamedTuple):
+    """Samples, and for each a number that no other draw of the epoch has, from which its augmentation is made.
+
+    Without weights, the numbers are the indices.
+    """
+
+    indices: Indices
+    numbers: Indices
+
+
 @dataclass(frozen=True)
 class Order:
     """With `block`, runs of that many neighbours come in random order, each shuffled within itself."""
@@ -67,6 +80,11 @@ class Order:
     seed: int
     epoch: int
     block: int | None = None
+    weights: Weights | None = None
+
+    def draw(self, positions: Indices) -> Draw:
+        slots = self.at(positions)
+        return Draw(self.weights.samples(slots, key_of(self.seed, self.epoch, 4)) if self.weights else slots, slots)
 
     def at(self, positions: Indices) -> Indices:
         if not self.shuffle:
@@ -112,14 +130,17 @@ class Schedule:
         latest = self.length - (len(self) - steps) * self.world_size
         return np.minimum(self.start + steps * self.batch_size * self.world_size, latest)
 
-    def batches(self, order: Order, rank: int, steps: range) -> Iterator[tuple[Indices, int]]:
-        """For each step, the rank's samples, and the position that all ranks together reach with it."""
+    def position(self, step: int) -> int:
+        return int(self.bounds(np.array([step]))[0])
+
+    def batches(self, order: Order, rank: int, steps: range) -> Iterator[Draw]:
+        """The rank's samples for each step."""
         together = max(1, min(_TOGETHER // self.batch_size, _MOST_STEPS))
         for first in range(steps.start, steps.stop, together):
             bounds = self.bounds(np.arange(first, min(first + together, steps.stop) + 1))
             share, extra = np.divmod(np.diff(bounds), self.world_size)
             counts = share + (rank < extra)
             starts, ends = bounds[:-1] + share * rank + np.minimum(rank, extra), counts.cumsum()
-            samples = order.at(np.repeat(starts - (ends - counts), counts) + np.arange(ends[-1]))
-            for end, count, reached in zip(ends.tolist(), counts.tolist(), bounds[1:].tolist(), strict=True):
-                yield samples[end - count : end], reached
+            indices, numbers = order.draw(np.repeat(starts - (ends - counts), counts) + np.arange(ends[-1]))
+            for begin, end in pairwise([0, *ends.tolist()]):
+                yield Draw(indices[begin:end], numbers[begin:end])

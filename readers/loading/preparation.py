@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import length_hint
 from typing import Any, NamedTuple
 
-from readers.dataset import Dataset
 from readers.loading.hashing import key_of
-from readers.schema import Batch, Field, Indices
+from readers.loading.order import Draw
+from readers.schema import Batch, Field
+from readers.source import Source
 from readers.transforms.steps import Transform, run_steps
 
 
@@ -21,20 +23,23 @@ class Prepared(NamedTuple):
 
 @dataclass(frozen=True)
 class Preparation:
-    dataset: Dataset
+    dataset: Source
     schema: Mapping[str, Field]
     steps: Sequence[Transform]
     seed: int
 
-    def __call__(self, indices: Indices, epoch: int, on_read: Callable[[], None]) -> Prepared:
+    def __call__(self, draw: Draw, epoch: int, on_read: Callable[[], None]) -> Prepared:
         """`on_read` is called once storage has answered."""
         began = time.perf_counter()
-        columns = self.dataset.read(indices, list(self.schema), decode=False)
+        columns = self.dataset.read(draw.indices, list(self.schema), decode=False)
         size, read = size_of(columns), time.perf_counter()
         on_read()
         key = key_of(self.seed, epoch, 1)
-        columns = run_steps(self.steps, columns, self.schema, key, indices, self.dataset._name_sample)
+        columns = run_steps(self.steps, columns, self.schema, key, draw.numbers, partial(self._name, draw))
         return Prepared(columns, size, read - began, time.perf_counter() - read)
+
+    def _name(self, draw: Draw, number: int) -> str:
+        return self.dataset.name_sample(int(draw.indices[draw.numbers == number][0]))
 
 
 def size_of(values: Any) -> int:

@@ -7,7 +7,6 @@ errors and lateness are handled just as they are without processes.
 
 import json
 import os
-import pickle
 import queue
 import signal
 import subprocess
@@ -20,13 +19,13 @@ from typing import Any
 
 import cloudpickle
 
-from readers.dataset import Dataset
 from readers.errors import DatasetError, StorageError
 from readers.loading import worker as child
 from readers.loading.channel import Channel
+from readers.loading.order import Draw
 from readers.loading.prefetch import prefetch
 from readers.loading.preparation import Preparation, Prepared
-from readers.schema import Indices
+from readers.source import Source
 
 # A worker goes on with a second request while its first answer is being fetched.
 REQUESTS_EACH = 2
@@ -42,15 +41,17 @@ _EXIT_SECONDS = 2.0
 class Pool:
     """Keeps workers from one pass to the next. Passes that overlap get a team each."""
 
-    def __init__(self, count: int) -> None:
-        self._count, self._owner = count, os.getpid()
+    requests_each = REQUESTS_EACH
+
+    def __init__(self) -> None:
+        self._owner = os.getpid()
         self._resting: list[Team] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (self._count,)
+        return Pool, ()
 
     @contextmanager
-    def team(self, preparation: Preparation, waiting: Callable[[float], None]) -> Iterator["Team"]:
+    def team(self, count: int, preparation: Preparation, waiting: Callable[[float], None]) -> Iterator["Team"]:
         """Workers that are ready for `preparation`. Until they are, `waiting(seconds)` is called now and then."""
         if child.is_worker:
             raise DatasetError(
@@ -61,7 +62,7 @@ class Pool:
             self._owner, self._resting = os.getpid(), []
         team = self._resting.pop() if self._resting else Team()
         try:
-            team.set_up(self._count, preparation, waiting)
+            team.set_up(count, preparation, waiting)
             yield team
         finally:
             if team.owner == os.getpid():
@@ -94,11 +95,11 @@ class Team:
         stale = [w for w in self._workers if w.dataset is not preparation.dataset or w.settings != settings]
         list(prefetch(set_up, stale, len(stale), waiting=lambda _, seconds: waiting(seconds)))
 
-    def __call__(self, indices: Indices, epoch: int, on_read: Callable[[], None]) -> Prepared:
+    def __call__(self, draw: Draw, epoch: int, on_read: Callable[[], None]) -> Prepared:
         with self._choosing:
             worker = max(self._workers, key=lambda worker: len(worker.free))
             channel = worker.free.pop()
-        return worker.ask(channel, (indices, epoch), on_read)
+        return worker.ask(channel, (draw, epoch), on_read)
 
     def dismiss_unfit(self) -> None:
         """End those that are dead, or stuck in a pass that is over. The next pass replaces them."""
@@ -136,7 +137,7 @@ def _end(workers: list["_Worker"], owner: int) -> None:
 
 class _Worker:
     def __init__(self) -> None:
-        self.dataset: Dataset | None = None
+        self.dataset: Source | None = None
         self.settings = b""
         self.is_broken = False
         try:
@@ -146,8 +147,8 @@ class _Worker:
         except OSError as error:
             raise StorageError(f"a worker process cannot be started: {error}. Lower processes=.") from error
 
-    def set_up(self, dataset: Dataset, settings: bytes) -> None:
-        setup = child.Setup(None if dataset is self.dataset else pickle.dumps(dataset), settings)
+    def set_up(self, dataset: Source, settings: bytes) -> None:
+        setup = child.Setup(None if dataset is self.dataset else cloudpickle.dumps(dataset), settings)
         self.ask(self.free.pop(), setup, lambda: None)
         self.dataset, self.settings = dataset, settings
 

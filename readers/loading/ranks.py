@@ -3,9 +3,19 @@
 import os
 import re
 import sys
+import warnings
+from typing import NamedTuple
 
 from readers.loading import machine
 
+# The variables for the rank and the world size, and one that shows that the processes work together: of torchrun, Open
+# MPI, MPICH and Slurm. srun sets PMI_SIZE and its own for independent tasks too.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "MASTER_ADDR"),
+)
 # Where torchrun, Open MPI, MPICH and Slurm state the number of ranks on a node. Slurm writes "4(x2)" for two nodes.
 _RANKS_HERE = (
     "LOCAL_WORLD_SIZE",
@@ -18,18 +28,75 @@ _USUAL_RANKS_HERE = 8
 _MOST_PREFETCH_BYTES = 8 << 30
 
 
-def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """What is not given comes from torch.distributed if that is running, or else from RANK and WORLD_SIZE."""
+class _Found(NamedTuple):
+    rank: int | None
+    world_size: int
+
+
+class Place:
+    """A rank and a world size. What was not given is looked up when it is needed, since trainers set it up late."""
+
+    def __init__(self, rank: int | None, world_size: int | None) -> None:
+        self._rank, self._world_size = rank, world_size
+        self._found = _from_torch() or _from_launcher()
+        self._has_warned = False
+        if rank is not None or world_size is not None:
+            _check(self.rank, self.world_size)
+
+    @property
+    def world_size(self) -> int:
+        return self._look_up().world_size if self._world_size is None else self._world_size
+
+    @property
+    def rank(self) -> int:
+        size = self.world_size
+        rank = self._rank if self._rank is not None else 0 if size == 1 else self._look_up().rank
+        return _check(rank, size)
+
+    def warn_of_doubt(self) -> None:
+        """The tasks of a Slurm job may be the ranks of one run, or as many runs that each want all the samples."""
+        if self._has_warned or self._world_size is not None or self._found or "SLURM_PROCID" not in os.environ:
+            return
+        tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS") or 1
+        if tasks > 1:
+            self._has_warned = True
+            warnings.warn(
+                f"this Slurm job has {tasks} tasks, but nothing says that they train together, so each gets all the "
+                "samples. To share them out, pass rank= and world_size=, or start torch.distributed before the loop. "
+                "If the tasks are independent, pass world_size=1.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    def _look_up(self) -> _Found:
+        known = self._found if self._found and self._found.rank is not None else None
+        self._found = _from_torch() or known or _from_launcher()
+        # Given a world size alone, a program may state its rank in RANK alone.
+        return self._found or _Found(_number("RANK"), 1)
+
+
+def _check(rank: int | None, size: int) -> int:
+    if rank is None or not 0 <= rank < size:
+        raise ValueError(f"rank must be from 0 to {size - 1} for a world size of {size}, not {rank}")
+    return int(rank)
+
+
+def _from_torch() -> _Found | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        found: tuple[int | str | None, int | str] = distributed.get_rank(), distributed.get_world_size()
-    else:
-        found = os.environ.get("RANK"), os.environ.get("WORLD_SIZE", 1)
-    size = int(found[1]) if world_size is None else world_size
-    own = rank if rank is not None else 0 if size == 1 else found[0]
-    if own is None or not 0 <= int(own) < size:
-        raise ValueError(f"rank must be from 0 to {size - 1} for a world size of {size}, not {own}")
-    return int(own), size
+        return _Found(distributed.get_rank(), distributed.get_world_size())
+    return None
+
+
+def _from_launcher() -> _Found | None:
+    for rank, size, proof in _LAUNCHERS:
+        if size in os.environ and proof in os.environ:
+            return _Found(_number(rank), int(os.environ[size]))
+    return None
+
+
+def _number(variable: str) -> int | None:
+    return int(os.environ[variable]) if os.environ.get(variable) else None
 
 
 def fair_cores(world_size: int) -> int:

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from readers.dataset import Dataset
 from readers.errors import StorageError
 from readers.loading.channel import Channel
 from readers.loading.preparation import Preparation
+from readers.source import Source
 
 WHAT_CAN_BE_SENT = (
     "Functions, lambdas and objects work if they come from your script or a module that can be imported, and if all "
@@ -63,7 +63,7 @@ def _die_with(parent: int) -> None:
 
 
 class _Server:
-    _dataset: Dataset
+    _dataset: Source
     _preparation: Preparation
 
     def answer(self, channel: Channel) -> None:
@@ -73,8 +73,8 @@ class _Server:
             if isinstance(request, Setup):
                 self._set_up(request)
             else:
-                indices, epoch = request
-                reply = self._preparation(indices, epoch, partial(channel.send, IS_READ))
+                draw, epoch = request
+                reply = self._preparation(draw, epoch, partial(channel.send, IS_READ))
         except BaseException as error:
             reply = _portable(error)
         try:

@@ -39,9 +39,9 @@ class Normalize(Step):
         for name in names:
             values = batch[name]
             stacked = isinstance(values, np.ndarray)
-            batch[name] = self._scaled(values, name) if stacked else [self._scaled(v[None], name)[0] for v in values]
+            batch[name] = self.scaled(values, name) if stacked else [self.scaled(v[None], name)[0] for v in values]
 
-    def _scaled(self, stack: Array, name: str) -> Array:
+    def scaled(self, stack: Array, name: str) -> Array:
         channels = stack.shape[-1] if stack.ndim > 3 else 1
         if not {len(self.mean), len(self.std)} <= {1, channels}:
             raise DatasetError(

@@ -45,6 +45,10 @@ class Step(ABC):
     def apply(self, batch: Batch, context: Context) -> None:
         """Replace the batch's columns with transformed ones."""
 
+    def output_schema(self, schema: Mapping[str, Field]) -> dict[str, Field]:
+        """The fields that a batch has afterwards, in order. Adapters yield those that are new."""
+        return dict(schema)
+
     def targets(self, batch: Batch, schema: Mapping[str, Field]) -> list[str]:
         if not self.fields and (rivals := rival_pictures(schema.values())):
             raise DatasetError(f"{type(self).__name__}: any of {rivals} could be the picture. Name it with fields=.")
@@ -87,6 +91,14 @@ def run_steps(
             raise TypeError(f"the transform {step!r} must return a batch dict, not a {type(result).__name__}")
         batch, fresh = dict(result), False
     return batch
+
+
+def output_schema(steps: Sequence[Transform], schema: Mapping[str, Field]) -> dict[str, Field]:
+    """The fields after all of `steps`, as far as they say. A function does not."""
+    for step in steps:
+        if isinstance(step, Step):
+            schema = step.output_schema(schema)
+    return dict(schema)
 
 
 def as_steps(transform: Transform | Sequence[Transform] | None) -> list[Transform]:

@@ -1,0 +1,106 @@
+"""What Lightning, accelerate and the Hugging Face Trainer expect of a loader. None of them is imported for it."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from readers.loading import drivers
+from readers.loading.cursor import Cursor
+from readers.loading.order import Schedule
+
+
+class DrivenByTrainers(ABC):
+    """The parts of a torch DataLoader through which trainers set the epoch and skip steps."""
+
+    _cursor: Cursor
+    # Whether a trainer has set the epoch since the last pass began.
+    _was_told_epoch = False
+    # accelerate skips batches by building a DataLoader from our `batch_sampler`, our `collate_fn` and this. That one
+    # drops the first steps of the sampler, which hold no indices, and calls `collate_fn` for each of the others.
+    prefetch_factor = None
+    _due_step = 0
+    _skipped_pass: Iterator[Any] | None = None
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def _schedule(self, start: int) -> Schedule: ...
+
+    @property
+    def sampler(self) -> "_Steps":
+        """For trainers, which set the epoch through it."""
+        return _Steps(self)
+
+    batch_sampler = sampler
+
+    def collate_fn(self, _: Any) -> Any:
+        """For `accelerate.skip_first_batches`: the batch that is due."""
+        if self._skipped_pass is None:
+            self._skip_to(self._due_step)
+            self._skipped_pass = iter(self)
+        return next(self._skipped_pass)
+
+    def _tell_epoch(self, epoch: int) -> None:
+        self._cursor.set_epoch(epoch)
+        self._was_told_epoch = True
+
+    def _empty_steps(self) -> Iterator[list[int]]:
+        self._skipped_pass = None
+        count = len(self._schedule(0))
+        try:
+            for step in range(count):
+                self._due_step = step
+                yield []
+            if self._skipped_pass is None:
+                self._cursor.move(self._cursor.upcoming[0] + 1, 0)
+            else:
+                next(self._skipped_pass, None)
+        finally:
+            self._skipped_pass = None
+
+    def _skip_to(self, step: int) -> None:
+        """Steps count from the start of the epoch, so those that a loaded state has skipped are not skipped twice."""
+        epoch, position = self._cursor.upcoming
+        if position and not len(self._schedule(position)):
+            epoch += 1  # the state was saved on an epoch's last step
+        self._cursor.move(epoch, self._schedule(0).position(step))
+
+    def _trainer_counts_steps(self) -> bool:
+        return drivers.lightning_trainer() is not None
+
+    def _catch_up_with_trainer(self) -> None:
+        """Lightning restores its own count of steps, but not our state if `estimated_stepping_batches` was read."""
+        was_told, self._was_told_epoch = self._was_told_epoch, False
+        done = drivers.lightning_steps_done() if was_told else 0
+        (epoch, position), whole = self._cursor.upcoming, self._schedule(0)
+        if not done or not len(whole):
+            return
+        if not position:
+            # Beside a longer loader, this one is passed over several times in an epoch.
+            passes, step = divmod(done, len(whole))
+            self._cursor.move(epoch + passes, whole.position(step))
+        elif (lost := len(self._schedule(position)) - max(0, len(whole) - done)) > 0 and done < len(whole):
+            warnings.warn(
+                f"Lightning counts {done} steps of this epoch as done, but they were smaller than today's, so it will "
+                f"leave out the last {lost}. To change the batch size or the ranks, resume from the end of an epoch.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+class _Steps:
+    """Made on demand: one that the loader kept would be a cycle, and delay the end of its worker processes."""
+
+    def __init__(self, loader: DrivenByTrainers) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader._tell_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self._loader._schedule(0))
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return self._loader._empty_steps()
