@@ -4,6 +4,8 @@ import numpy as np
 
 from readers.schema import Array
 
+INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
+
 
 def short_side_size(height: int, width: int, short: int) -> tuple[int, int]:
     return (short, int(short * width / height)) if height <= width else (int(short * height / width), short)
@@ -25,22 +27,31 @@ def crop(pixels: Array, top: int, left: int, height: int, width: int) -> Array:
     return padded
 
 
-def resize(pixels: Array, height: int, width: int, *, nearest: bool = False) -> Array:
-    """Antialiased bilinear, or nearest neighbour, keeping the dtype."""
+def resize(pixels: Array, height: int, width: int, *, interpolation: str = "bilinear") -> Array:
+    """Keeps the dtype. Every interpolation but "nearest" is antialiased."""
     from PIL import Image
 
     if pixels.shape[:2] == (height, width):
         return pixels
-    if nearest:
+    if interpolation == "nearest":
         return pixels[_nearest(pixels.shape[0], height)][:, _nearest(pixels.shape[1], width)]
+    method = Image.Resampling[interpolation.upper()]
     if pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,)):
-        return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
+        return np.array(Image.fromarray(pixels).resize((width, height), method))
     if pixels.ndim == 3:
-        return np.stack([resize(pixels[..., c], height, width) for c in range(pixels.shape[2])], axis=-1)
+        channels = [resize(pixels[..., c], height, width, interpolation=interpolation) for c in range(pixels.shape[2])]
+        return np.stack(channels, axis=-1)
     if pixels.dtype.kind == "c":
-        return (resize(pixels.real, height, width) + 1j * resize(pixels.imag, height, width)).astype(pixels.dtype)
-    smooth = np.asarray(Image.fromarray(pixels.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR))
-    return (smooth if pixels.dtype.kind == "f" else np.rint(smooth)).astype(pixels.dtype)
+        real, imaginary = (
+            resize(part, height, width, interpolation=interpolation) for part in (pixels.real, pixels.imag)
+        )
+        return (real + 1j * imaginary).astype(pixels.dtype)
+    smooth = np.asarray(Image.fromarray(pixels.astype(np.float32)).resize((width, height), method))
+    if pixels.dtype.kind == "f":
+        return smooth.astype(pixels.dtype)
+    # Bicubic and Lanczos overshoot at edges, which must not wrap round.
+    limits = (0, 1) if pixels.dtype == bool else (np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max)
+    return np.rint(smooth, dtype=np.float64).clip(*limits).astype(pixels.dtype)
 
 
 def _nearest(size: int, wanted: int) -> Array:

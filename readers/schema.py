@@ -22,7 +22,7 @@ ROLES = ("picture", "volume", "boxes")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 BOX_UNITS = ("pixels", "relative", "percent")
 _IMAGE_NAMES = ("image", "images", "img", "imgs")
-_TARGET_NAMES = ("y", "target", "targets", "label", "labels", "mask", "masks", "gt")
+TARGET_NAMES = ("y", "target", "targets", "label", "labels", "mask", "masks", "gt")
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -124,7 +124,7 @@ def _likeliest_pictures(fields: list[Field]) -> list[Field]:
     def likeness(field: Field) -> tuple[bool, ...]:
         name, large = field.name.lower(), all(size is None or size >= 8 for size in field.shape[:2])
         coloured = field.shape[2:] in ((1,), (3,), (4,))
-        return name in _IMAGE_NAMES, name not in _TARGET_NAMES, field.shape[:2] in masks, large, coloured
+        return name in _IMAGE_NAMES, name not in TARGET_NAMES, field.shape[:2] in masks, large, coloured
 
     # Beside a mask, even an array that is not shaped like a picture must not be left behind in silence.
     arrays = [f for f in _plain_arrays(fields) if len(f.shape) > 1 and (masks or is_picture_shape(f.shape))]

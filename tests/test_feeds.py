@@ -65,8 +65,8 @@ class Brightness(Step):
     def output_schema(self, schema):
         return {**schema, "brightness": Field("brightness", "array", "float64")}
 
-    def apply(self, batch, context):
-        batch["brightness"] = batch["image"].mean(axis=(1, 2, 3))
+    def apply(self, batch, drawn, context):
+        return batch | {"brightness": batch["image"].mean(axis=(1, 2, 3))}
 
 
 def doubled(batch):

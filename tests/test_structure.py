@@ -14,7 +14,8 @@ from tests.support import ROOT, SAMPLES, need, python
 PUBLIC = {
     "convert": "ConvertReport Problem Skipped SplitSummary VerificationError VerifyReport convert verify",
     "readers": "DamagedError Dataset DatasetError Field Loader LoaderStats Source StorageError concat open",
-    "readers.transforms": "CenterCrop Normalize RandomCrop RandomFlip RandomResizedCrop Resize",
+    "readers.transforms": "BoxFormat CenterCrop Context Normalize PerSample RandomCrop RandomFlip RandomResizedCrop "
+    "Resize Step Views ZScore",
     "readers.torch": "TorchDataset TorchLoader",
     "readers.tensorflow": "tf_dataset",
     "readers.keras": "KerasDataset",

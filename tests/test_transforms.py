@@ -147,6 +147,7 @@ def test_what_cannot_be_transformed_is_an_error(run):
             run([sample], CenterCrop(2))
 
 
+@pytest.mark.filterwarnings("ignore:the dataset does not say how")
 def test_arrays_stay_aligned_with_their_mask(run):
     scan, bands = np.float32(pixels(0, channels=())), np.float32(pixels(1, channels=(8,)))
     batch = run([{"t1": scan, "t2": scan, "boxes": np.ones((2, 4)).cumsum(1), "mask": np.uint8(scan)}], RandomFlip(1))
@@ -178,6 +179,7 @@ def test_steps_take_any_size_dtype_and_memory_layout(run, shape, dtype):
 
 
 @pytest.mark.parametrize("name", ["image", "scan"])
+@pytest.mark.filterwarnings("ignore:the dataset does not say how")
 def test_boxes_do_not_stand_in_for_the_picture(run, name):
     scan = np.float32(pixels(0, 16, 16, ()))
     samples = [{"boxes": np.ones((5, 4)), name: scan, "target": scan / 7}]

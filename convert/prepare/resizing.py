@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convert.prepare import boxes
 from convert.prepare.alignment import has_proportions, rows_axis
 from convert.prepare.pictures import Described
-from readers import resample
+from readers import boxes, resample
 from readers.errors import DatasetError
 from readers.images import ImageError
 from readers.schema import Array, Field, Role, is_picture_shape, main_pictures, parallel_names, rival_pictures
@@ -39,21 +38,18 @@ class _Move(NamedTuple):
         return tuple(map(resample.centre_offset, self.scaled, self.after))
 
     def pixels(self, pixels: Array, nearest: bool) -> Array:
-        return resample.crop(resample.resize(pixels, *self.scaled, nearest=nearest), *self.corner, *self.after)
+        scaled = resample.resize(pixels, *self.scaled, interpolation="nearest" if nearest else "bilinear")
+        return resample.crop(scaled, *self.corner, *self.after)
 
     def boxes(self, values: Array, role: Role) -> tuple[Array, Array]:
         """All the boxes, moved, and which of them are still in the picture."""
-        corners = boxes.to_corners(values, role, self.before) * np.tile(np.divide(self.scaled, self.before)[::-1], 2)
+        corners = boxes.to_corners(values, role, self.before) * boxes.by_corner(np.divide(self.scaled, self.before))
         kept: Any = np.ones(len(values), bool)
         if self.after != self.scaled:
-            corners, ends = corners - np.tile(self.corner[::-1], 2), np.array(self.after[::-1])
-            low, high = np.hsplit(corners, 2)
-            kept = ~(((low < 0) & (high <= 0)) | ((low >= ends) & (high > ends))).any(axis=1)
-            corners = corners.clip(0, np.tile(ends, 2))
+            corners, kept = boxes.crop(corners, self.corner, self.after)
         elif role.unit != "pixels":
             return values, kept
-        dtype = values.dtype if values.dtype.kind == "f" else np.float64
-        return boxes.from_corners(corners, role, self.after).astype(dtype), kept
+        return boxes.from_corners(corners, role, self.after).astype(boxes.moved_dtype(values)), kept
 
 
 def resize(sample: Described, pixels: dict[str, Array], wanted: Size, lose: Callable[[str], None]) -> dict[str, Array]:

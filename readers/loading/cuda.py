@@ -1,7 +1,7 @@
 """Getting batches to a CUDA device: through a ring of pinned buffers, on a stream of their own, and as bytes."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -12,7 +12,7 @@ import torch
 
 from readers.loading.feed import Adapter
 from readers.loading.layout import Layout
-from readers.schema import Array, Batch, Field, main_pictures
+from readers.schema import Array, Batch
 from readers.transforms import Normalize
 from readers.transforms.steps import Context, Transform
 
@@ -150,12 +150,10 @@ class Uploader(Adapter):
         """Stacks of bytes are left for the device to normalise. Anything else would be little smaller for it."""
         if self._normalize is None:
             return batch, {}
-        stacks: dict[str, Any] = {name: batch[name] for name in _names(self._normalize, batch, self._schema)}
+        stacks: dict[str, Any] = {name: batch[name] for name in self._normalize.targets(batch, self._schema)}
         if stacks and all(isinstance(stack, np.ndarray) and stack.dtype == np.uint8 for stack in stacks.values()):
             return batch, {name: _factors(self._normalize, stack, name) for name, stack in stacks.items()}
-        normalized = dict(batch)
-        self._normalize.apply(normalized, Context(self._schema, 0, np.zeros(0, np.int64), False))
-        return normalized, {}
+        return self._normalize.apply(batch, None, Context(self._schema, 0, np.zeros(0, np.int64), False)), {}
 
     def _pinned(self, tensor: Any) -> Any:
         """For the tensors that a user's step has made itself."""
@@ -200,11 +198,6 @@ def each_tensor(value: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, tuple | list):
         return type(value)(each_tensor(item, function) for item in value)
     return function(value) if torch.is_tensor(value) else value
-
-
-def _names(step: Normalize, batch: Batch, schema: Mapping[str, Field]) -> list[str]:
-    names = step.targets(batch, schema)
-    return names if step.fields else [field.name for field in main_pictures(schema.values()) if field.name in names]
 
 
 def _factors(step: Normalize, stack: Array, name: str) -> _Factors:

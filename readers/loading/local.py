@@ -162,7 +162,7 @@ class LocalFeed(Feed):
 
     def _group_size(self, adapter: Adapter) -> int:
         # Our own steps treat each sample by itself, so they can take several batches at once. A user's may not.
-        ours = [step for step in adapter.steps if isinstance(step, Step)]
+        ours = [step for step in adapter.steps if isinstance(step, Step) and step.per_sample]
         stored = self.source.sample_bytes
         if len(ours) < len(adapter.steps) or not stored or self._has_files(adapter) or self.source.is_far:
             return 1

@@ -5,7 +5,24 @@ array most like a picture. What is random depends on the seed, the epoch and the
 a batch dict to a batch dict can be a step too.
 """
 
+from readers.transforms.boxes import BoxFormat
 from readers.transforms.geometry import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
-from readers.transforms.normalize import Normalize
+from readers.transforms.normalize import Normalize, ZScore
+from readers.transforms.per_sample import PerSample
+from readers.transforms.steps import Context, Step
+from readers.transforms.views import Views
 
-__all__ = ["CenterCrop", "Normalize", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize"]
+__all__ = [
+    "BoxFormat",
+    "CenterCrop",
+    "Context",
+    "Normalize",
+    "PerSample",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomResizedCrop",
+    "Resize",
+    "Step",
+    "Views",
+    "ZScore",
+]

@@ -1,143 +1,134 @@
-"""Steps that move pixels. Each picks one box or flip per sample, and applies it to the image and its masks."""
+"""Crops, resizes and flips: how each picks its window, or the samples to mirror."""
 
 import math
-from abc import abstractmethod
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from readers import resample
 from readers.errors import DatasetError
-from readers.schema import Array, Batch, Values, is_picture_shape
-from readers.transforms.pixels import cut_out
-from readers.transforms.steps import Context, Step
+from readers.schema import Array, Batch
+from readers.transforms import boxes, moving, targets
+from readers.transforms.pixels import whole
+from readers.transforms.spatial import Fill, Spatial, Windowed
+from readers.transforms.steps import Context
+from readers.transforms.targets import Schema
 
-Size = int | tuple[int, int]
-
-
-def _pair(size: Size) -> tuple[int, int]:
-    height, width = (size, size) if isinstance(size, int | np.integer) else size
-    if min(height, width) < 1:
-        raise ValueError(f"a size must be positive, not {size!r}")
-    return int(height), int(width)
+Size = int | Sequence[int]
 
 
-def _sizes(step: Step, name: str, values: Any) -> Array:
-    """A row of height and width for each picture."""
-    shapes = [values.shape[1:]] if isinstance(values, np.ndarray) else [value.shape for value in values]
-    if not all((is_picture_shape(s) or (step.fields and len(s) == 3)) and min(s) > 0 for s in set(shapes)):
-        raise DatasetError(
-            f"{type(step).__name__} needs pictures of height x width (x up to 4 channels), but {name!r} has shape "
-            f"{shapes[0]}. If its last axis is channels, name it in fields=. Otherwise convert with --channels-first, "
-            "or with --sample-axis to cut volumes into slices."
+def _size(size: Size, volumes: bool = False) -> tuple[int, ...]:
+    sides = (int(size),) * 2 if isinstance(size, int | np.integer) else tuple(map(int, size))
+    if len(sides) != 2 and not (volumes and len(sides) == 3):
+        raise ValueError(
+            f"a size is a side or (height, width), not {size!r}. Only RandomCrop and CenterCrop take three."
         )
-    return np.broadcast_to([shape[:2] for shape in shapes], (len(values), 2))
+    if min(sides) < 1:
+        raise ValueError(f"a size must be positive, not {size!r}")
+    return sides
 
 
-class _Boxed(Step):
-    """Cuts a box out of each picture and scales it. A box may reach outside, where there are zeros."""
-
-    takes_files = True
-    size: Any
-
-    @property
-    def pixels(self) -> int:  # type: ignore[override]
-        return math.prod(_pair(self.size))
-
-    @abstractmethod
-    def boxes(self, sizes: Array, context: Context) -> Array:
-        """A row of top, left, height and width for each row of `sizes`."""
-
-    def new_sizes(self, sizes: Array) -> Array:
-        return np.broadcast_to(self.size, sizes.shape)
-
-    def apply(self, batch: Batch, context: Context) -> None:
-        first, *others = names = self.targets(batch, context.schema)
-        sizes = _sizes(self, first, batch[first])
-        for name in others:
-            if not np.array_equal(_sizes(self, name, batch[name]), sizes):
-                raise DatasetError(
-                    f"{name!r} and {first!r} differ in size, so no one crop fits both. Name some with fields=."
-                )
-        boxes, wanted = self.boxes(sizes, context), self.new_sizes(sizes)
-        for name in names:
-            values = batch[name]
-            if isinstance(values, np.ndarray) and np.array_equal(boxes[:, 2:], wanted):
-                batch[name] = _crop_stack(values, boxes)
-                continue
-            field = context.schema.get(name)
-            alike = isinstance(values, np.ndarray) or (field is not None and field.encoding and None not in field.shape)
-            stack = alike or (isinstance(self.size, tuple) and len({value.shape[2:] for value in values}) == 1)
-            batch[name] = _cut_each(values, boxes, wanted, context.is_mask(name), bool(stack))
+def _interpolation(choice: Any) -> str:
+    """It may be a name, or a member of torchvision's or Pillow's enumeration."""
+    name = str(getattr(choice, "name", choice)).lower().removesuffix("_exact")
+    if name not in resample.INTERPOLATIONS:
+        raise ValueError(f"interpolation is one of {', '.join(map(repr, resample.INTERPOLATIONS))}, not {choice!r}")
+    return name
 
 
-def _crop_stack(values: Array, boxes: Array) -> Array:
-    """Every crop in one gather, from a view of all the boxes that there could be."""
-    corners, (height, width) = boxes[:, :2], boxes[0, 2:].tolist()
-    before = np.maximum(-corners.min(axis=0), 0)
-    after = np.maximum(corners.max(axis=0) + (height, width) - values.shape[1:3], 0)
-    if before.any() or after.any():
-        padded = np.zeros((len(values), *(before + values.shape[1:3] + after), *values.shape[3:]), values.dtype)
-        _boxes(padded, *values.shape[1:3])[:, before[0], before[1]] = _boxes(values, *values.shape[1:3])[:, 0, 0]
-        values, corners = padded, corners + before
-    crops = _boxes(values, height, width)[np.arange(len(values)), corners[:, 0], corners[:, 1]]
-    return np.ascontiguousarray(crops).view(values.dtype).reshape(len(values), height, width, *values.shape[3:])
+class CenterCrop(Windowed):
+    """The middle `size` of each picture, or with three sizes of each volume. A smaller one is padded with `fill`.
 
+    `fill` is a number or a colour for the pictures, or a dict of them by field. The rest is padded with zeros.
+    """
 
-def _boxes(stack: Array, height: int, width: int) -> Array:
-    """Each box of that size, by picture, top and left. A box's rows are single items, which numpy copies faster."""
-    pixel = stack[0, 0, 0].nbytes
-    row = pixel * stack.shape[2]
-    shape = (len(stack), stack.shape[1] - height + 1, stack.shape[2] - width + 1, height)
-    strides = (row * stack.shape[1], row, pixel, row)
-    return np.ndarray(shape, f"V{pixel * width}", np.ascontiguousarray(stack), strides=strides)
-
-
-def _cut_each(values: Any, boxes: Array, sizes: Array, nearest: bool, stack: bool) -> Values:
-    cuts = (cut_out(*arguments, nearest) for arguments in zip(values, boxes.tolist(), sizes.tolist(), strict=True))
-    if not stack:
-        return [np.array(pixels) for pixels in cuts]
-    batch = np.empty((len(values), *sizes[0], *values[0].shape[2:]), values[0].dtype)
-    for row, pixels in enumerate(cuts):
-        batch[row] = pixels
-    return batch
-
-
-class CenterCrop(_Boxed):
-    """The middle `size` of each picture. A smaller one is padded with zeros, so pictures of any size stack."""
-
-    def __init__(self, size: Size, *, fields: Sequence[str] | None = None) -> None:
-        self.size = _pair(size)
+    def __init__(self, size: Size, *, fill: Fill | None = None, fields: Sequence[str] | None = None) -> None:
+        self.size, self.fill = _size(size, volumes=True), fill
         super().__init__(fields)
 
-    def boxes(self, sizes: Array, context: Context) -> Array:
+    def windows(self, sizes: Array, batch: Batch, context: Context) -> Array:
         return np.array([[*map(resample.centre_offset, size, self.size), *self.size] for size in sizes.tolist()])
 
 
-class RandomCrop(_Boxed):
-    """A random `size` of each picture, after `padding` zeros on every side, and more if it is still too small."""
+class RandomCrop(Windowed):
+    """A random `size` of each picture or volume, after `padding` on every side, and more if it is still too small.
 
-    def __init__(self, size: Size, padding: int = 0, *, fields: Sequence[str] | None = None) -> None:
+    `fill` is as for CenterCrop. `foreground` is the share of crops that are centred, as nearly as the edges allow, on
+    a random point where the mask is not 0.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        padding: int = 0,
+        *,
+        fill: Fill | None = None,
+        foreground: float = 0,
+        fields: Sequence[str] | None = None,
+    ) -> None:
         if padding < 0:
             raise ValueError("padding cannot be negative")
-        self.size, self.padding = _pair(size), padding
+        if not 0 <= foreground <= 1:
+            raise ValueError("foreground is a share of the crops, between 0 and 1")
+        self.size, self.padding = _size(size, volumes=True), padding
+        self.fill, self.foreground = fill, foreground
         super().__init__(fields)
 
-    def boxes(self, sizes: Array, context: Context) -> Array:
+    def windows(self, sizes: Array, batch: Batch, context: Context) -> Array:
+        *places, chances, picks = context.uniform(len(self.size) + 2)
         slack = sizes + 2 * self.padding - self.size
-        corners = (context.uniform(2).T * (np.abs(slack) + 1)).astype(np.int64) + np.minimum(slack, 0) - self.padding
-        return np.concatenate([corners, self.new_sizes(sizes)], axis=1)
+        lowest = np.minimum(slack, 0) - self.padding
+        starts = (np.transpose(places) * (np.abs(slack) + 1)).astype(np.int64) + lowest
+        if self.foreground:
+            masks, axis = self._masks(batch, context.schema)
+            for row in np.flatnonzero(chances < self.foreground).tolist():
+                if point := _foreground_point(np.asarray(whole(masks[row])), picks[row]):
+                    centred = np.subtract(point[axis : axis + len(self.size)], np.floor_divide(self.size, 2))
+                    starts[row] = centred.clip(lowest[row], lowest[row] + np.abs(slack[row]))
+        return np.concatenate([starts, self.new_sizes(sizes)], axis=1)
+
+    def _masks(self, batch: Batch, schema: Schema) -> tuple[Any, int]:
+        """The first column of masks, and the first of its spatial axes."""
+        axes = self.axes(batch, schema)
+        for name, axis in axes.items():
+            if targets.is_mask(schema, name):
+                return batch[name], axis
+        raise DatasetError(
+            f"foreground= needs a mask, but none of {list(axes)} is one. Read the mask too, or convert with "
+            "--field mask:mask=NAME."
+        )
 
 
-class Resize(_Boxed):
-    """Scales the short side to `size`, or the picture to (height, width). Antialiased; masks by nearest neighbour."""
+def _foreground_point(mask: Array, pick: float) -> list[int] | None:
+    """The point that is a share `pick` of the way through those that are not 0, or None if all are."""
+    # Counting is many times faster than listing, so only one part's points are listed.
+    flat, part = mask.reshape(-1), 1 << 16
+    totals = np.cumsum([0, *(np.count_nonzero(flat[first : first + part]) for first in range(0, len(flat), part))])
+    if not totals[-1]:
+        return None
+    chosen = int(pick * totals[-1])
+    number = int(np.searchsorted(totals, chosen, side="right")) - 1
+    within = np.flatnonzero(flat[number * part : (number + 1) * part])[chosen - totals[number]]
+    return [int(at) for at in np.unravel_index(number * part + within, mask.shape)]
 
-    def __init__(self, size: Size, *, fields: Sequence[str] | None = None) -> None:
-        self.size = _pair(size)[0] if isinstance(size, int | np.integer) else _pair(size)
+
+class Resize(Windowed):
+    """Scales the short side to `size`, or the picture to (height, width). Antialiased; masks by nearest neighbour.
+
+    `interpolation` is "bilinear", "bicubic", "lanczos" or "nearest".
+    """
+
+    crops = False
+
+    def __init__(self, size: Size, *, interpolation: Any = "bilinear", fields: Sequence[str] | None = None) -> None:
+        self.size = _size(size)[0] if isinstance(size, int | np.integer) else _size(size)
+        self.interpolation = _interpolation(interpolation)
         super().__init__(fields)
 
-    def boxes(self, sizes: Array, context: Context) -> Array:
+    def windows(self, sizes: Array, batch: Batch, context: Context) -> Array:
         return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
 
     def new_sizes(self, sizes: Array) -> Array:
@@ -146,8 +137,8 @@ class Resize(_Boxed):
         return np.array([resample.short_side_size(height, width, self.size) for height, width in sizes.tolist()])
 
 
-class RandomResizedCrop(_Boxed):
-    """A box of random area (`scale`, as a share) and aspect `ratio`, scaled to `size`, by torchvision's rule."""
+class RandomResizedCrop(Windowed):
+    """A window of random area (`scale`, as a share) and aspect `ratio`, by torchvision's rule, scaled as by Resize."""
 
     _ATTEMPTS = 10
 
@@ -157,14 +148,16 @@ class RandomResizedCrop(_Boxed):
         scale: tuple[float, float] = (0.08, 1.0),
         ratio: tuple[float, float] = (3 / 4, 4 / 3),
         *,
+        interpolation: Any = "bilinear",
         fields: Sequence[str] | None = None,
     ) -> None:
         if not (0 < scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
             raise ValueError("scale and ratio must each be (smallest, largest), above 0")
-        self.size, self.scale, self.ratio = _pair(size), scale, ratio
+        self.size, self.scale, self.ratio = _size(size), scale, ratio
+        self.interpolation = _interpolation(interpolation)
         super().__init__(fields)
 
-    def boxes(self, sizes: Array, context: Context) -> Array:
+    def windows(self, sizes: Array, batch: Batch, context: Context) -> Array:
         places, shares, ratios = np.split(context.uniform(2 + 2 * self._ATTEMPTS), [2, 2 + self._ATTEMPTS])
         (height, width), (low, high) = sizes.T, self.ratio
         area = height * width * (self.scale[0] + shares * (self.scale[1] - self.scale[0]))
@@ -178,40 +171,52 @@ class RandomResizedCrop(_Boxed):
         return np.concatenate([corners, np.where(found, chosen, central)], axis=1)
 
 
-class RandomFlip(Step):
-    """Mirrors each sample with probability `p`: left to right, or with `vertical` top to bottom."""
+class RandomFlip(Spatial):
+    """Mirrors each sample with probability `p`: left to right, with `vertical` top to bottom, or along `axis`.
 
-    def __init__(self, p: float = 0.5, *, vertical: bool = False, fields: Sequence[str] | None = None) -> None:
+    `axis` counts a picture's two axes or a volume's three, and never the channels.
+    """
+
+    def __init__(
+        self, p: float = 0.5, *, vertical: bool = False, axis: int | None = None, fields: Sequence[str] | None = None
+    ) -> None:
         if not 0 <= p <= 1:
             raise ValueError("p must lie between 0 and 1")
-        self.p, self.vertical = p, vertical
+        if axis is not None and (vertical or operator.index(axis) not in (0, 1, 2)):
+            raise ValueError("axis is 0, 1 or 2, and takes the place of vertical=")
+        self.p, self.vertical, self.axis = p, vertical, axis
         super().__init__(fields)
 
-    def apply(self, batch: Batch, context: Context) -> None:
-        rows = np.flatnonzero(context.uniform(1)[0] < self.p)
-        for name in self.targets(batch, context.schema):
-            _sizes(self, name, batch[name])
-            values = batch[name] if context.fresh else batch[name].copy()
-            if isinstance(values, np.ndarray):
-                values = np.ascontiguousarray(values)
-                together = max(1, (1 << 21) // values[0].nbytes)  # stays in the processor's cache
-                for first in range(0, len(rows), together):
-                    self._flip(values, rows[first : first + together])
-            else:
-                for row in rows.tolist():
-                    values[row] = np.array(values[row], order="C")
-                    self._flip(values[row][None], np.zeros(1, np.int64))
-            batch[name] = values
+    def is_for_volumes(self, schema: Schema) -> bool:
+        if self.axis is None:
+            return False
+        return self.axis == 2 or any(name in (self.fields or [name]) for name in targets.volumes(schema))
 
-    def _flip(self, stack: Array, rows: Array) -> None:
-        """In place, in a contiguous stack."""
-        pictures = _boxes(stack, *stack.shape[1:3])[:, 0, 0]
-        flipped = np.ascontiguousarray(pictures[rows, ::-1])
-        if not self.vertical:
-            # Upside down and then turned half round. Reversing all the pixels takes just one loop for each channel.
-            pixels = flipped.view(stack.dtype).reshape(-1, stack[0, 0, 0].size)
-            turned = np.empty_like(pixels)
-            for channel in range(pixels.shape[1]):
-                turned[:, channel] = pixels[::-1, channel]
-            flipped = turned.reshape(len(rows), -1).view(pictures.dtype)[::-1]
-        pictures[rows] = flipped
+    def axes(self, batch: Batch, schema: Schema) -> dict[str, int]:
+        # A function may have made the volumes, unknown to the schema.
+        if self.axis is not None and self.fields and any(np.ndim(batch.get(name, [0])[0]) == 4 for name in self.fields):
+            return targets.volume_axes("RandomFlip", self.targets(batch, schema), batch, schema)
+        return super().axes(batch, schema)
+
+    def draw(self, batch: Batch, context: Context) -> Array:
+        """Whether to mirror each sample."""
+        return context.uniform(1)[0] < self.p
+
+    def apply(self, batch: Batch, drawn: Array, context: Context) -> Batch:
+        along = self.axis if self.axis is not None else 0 if self.vertical else 1
+        chosen, moved = np.flatnonzero(drawn), {}
+        for name, first in self.axes(batch, context.schema).items():
+            moved[name] = moving.flip_rows(batch[name] if context.fresh else batch[name].copy(), chosen, first + along)
+        if self.is_for_volumes(context.schema):
+            return batch | moved
+        return self.move_boxes(batch, context.schema, moved, partial(_mirror, drawn, along))
+
+    def output_schema(self, schema: Schema) -> Schema:
+        return boxes.as_floats(schema, self.fields or targets.main(schema))
+
+
+def _mirror(flags: Array, axis: int, corners: Array, rows: Array, sizes: Array) -> tuple[Array, None]:
+    low, high = (1, 3) if axis == 0 else (0, 2)
+    mirrored = corners.copy()
+    mirrored[:, [low, high]] = sizes[:, axis, None] - corners[:, [high, low]]
+    return np.where(flags[rows, None], mirrored, corners), None

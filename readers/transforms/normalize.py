@@ -1,14 +1,18 @@
 """Scaling pixel values."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
 from readers.errors import DatasetError
-from readers.schema import Array, Batch, main_pictures
-from readers.transforms.steps import Context, Step
+from readers.schema import TARGET_NAMES, Array, Batch, Values, is_picture_shape
+from readers.transforms import targets
+from readers.transforms.steps import Context, SampleStep
+from readers.transforms.targets import Schema
 
 # Few enough to stay in the processor's cache, but enough that threads seldom wait for the GIL.
 _VALUES_AT_ONCE = 1 << 19
@@ -16,7 +20,7 @@ _VALUES_AT_ONCE = 1 << 19
 _ROW_VALUES = 8192
 
 
-class Normalize(Step):
+class Normalize(SampleStep):
     """`(x - mean) / std` for each channel, as float32, of the images or else the arrays that stand in for one.
 
     As with torchvision's ToTensor and Normalize, uint8 pixels are first scaled to [0, 1], and other dtypes are not.
@@ -30,16 +34,24 @@ class Normalize(Step):
             raise ValueError("std cannot be 0")
         super().__init__(fields)
 
-    def apply(self, batch: Batch, context: Context) -> None:
-        names = self.targets(batch, context.schema)
+    def targets(self, batch: Collection[str], schema: Schema) -> list[str]:
+        names = super().targets(batch, schema)
         if not self.fields:
-            names = [field.name for field in main_pictures(context.schema.values()) if field.name in names]
+            names = [name for name in targets.main(schema) if name in names]
         if not names:
             raise DatasetError(f"Normalize finds only masks among {list(batch)}. Name a field with fields=.")
-        for name in names:
-            values = batch[name]
-            stacked = isinstance(values, np.ndarray)
-            batch[name] = self.scaled(values, name) if stacked else [self.scaled(v[None], name)[0] for v in values]
+        return names
+
+    def apply(self, batch: Batch, drawn: None, context: Context) -> Batch:
+        return batch | {name: self._column(batch[name], name) for name in self.targets(batch, context.schema)}
+
+    def output_schema(self, schema: Schema) -> Schema:
+        return _as_float32(schema, self.fields or targets.main(schema))
+
+    def _column(self, values: Values, name: str) -> Values:
+        if isinstance(values, np.ndarray):
+            return self.scaled(values, name)
+        return [self.scaled(value[None], name)[0] for value in values]
 
     def scaled(self, stack: Array, name: str) -> Array:
         channels = stack.shape[-1] if stack.ndim > 3 else 1
@@ -66,3 +78,57 @@ class Normalize(Step):
 def _repeated(factors: tuple[float, ...]) -> Array:
     """A factor for each channel of a long row of pixels, so that numpy's inner loop is more than one pixel."""
     return np.tile(np.array(factors, np.float32), _ROW_VALUES // len(factors) + 1)
+
+
+class ZScore(SampleStep):
+    """Gives each channel of each volume or picture a mean of 0 and a standard deviation of 1, as float32.
+
+    With `nonzero`, zeros are taken for background: they are not counted, and stay 0. A constant channel becomes 0.
+    """
+
+    def __init__(self, *, nonzero: bool = False, fields: Sequence[str] | None = None) -> None:
+        self.nonzero = nonzero
+        super().__init__(fields)
+
+    def candidates(self, schema: Schema) -> list[str]:
+        if volumes := targets.volumes(schema):
+            return [name for name in volumes if not targets.is_mask(schema, name) and name.lower() not in TARGET_NAMES]
+        return [name for name in super().candidates(schema) if name in targets.main(schema)]
+
+    def apply(self, batch: Batch, drawn: None, context: Context) -> Batch:
+        result = dict(batch)
+        for name in self.targets(batch, context.schema):
+            axis = self._channel_axis(name, batch, context.schema)
+            if isinstance(batch[name], np.ndarray):
+                result[name] = batch[name].astype(np.float32, copy=not context.fresh)
+            else:
+                result[name] = [value.astype(np.float32) for value in batch[name]]
+            for value in result[name]:
+                for channel in [value] if axis is None else np.moveaxis(value, axis, 0):
+                    self._standardize(channel)
+        return result
+
+    def output_schema(self, schema: Schema) -> Schema:
+        return _as_float32(schema, self.fields or self.candidates(schema))
+
+    def _channel_axis(self, name: str, batch: Batch, schema: Schema) -> int | None:
+        volumes, shape = [other for other in targets.volumes(schema) if other in batch], batch[name][0].shape
+        if len(shape) == 4:
+            return 0 if targets.volume_axes("ZScore", [name, *volumes], batch, schema)[name] else 3
+        is_picture = name in targets.main(schema) or is_picture_shape(shape)
+        return 2 if len(shape) == 3 and is_picture and name not in volumes else None
+
+    def _standardize(self, channel: Array) -> None:
+        """In place."""
+        values = np.ascontiguousarray(channel)
+        counted = values != 0 if self.nonzero else None
+        count = max(values.size if counted is None else int(np.count_nonzero(counted)), 1)
+        centred = values - np.float32(values.sum(dtype=np.float64) / count)
+        if counted is not None:
+            centred *= counted
+        deviation = math.sqrt(np.square(centred).sum(dtype=np.float64) / count)
+        np.divide(centred, np.float32(deviation or 1), out=channel)
+
+
+def _as_float32(schema: Schema, names: Sequence[str]) -> Schema:
+    return {name: replace(field, dtype="float32") if name in names else field for name, field in schema.items()}

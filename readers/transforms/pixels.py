@@ -69,13 +69,14 @@ def whole(picture: Jpeg | Array) -> Array:
     return picture.top_rows(picture.frame.height) if isinstance(picture, Jpeg) else picture
 
 
-def cut_out(picture: Jpeg | Array, box: list[int], size: list[int], nearest: bool) -> Array:
+def cut_out(picture: Jpeg | Array, box: list[int], size: list[int], interpolation: str) -> Array:
     """The box (top, left, height, width) of the picture, at `size`."""
     top, left, height, width = box
     pixels = picture.top_rows(max(top + height, 1)) if isinstance(picture, Jpeg) else picture
     pixels = resample.crop(pixels, top, left, height, width)
-    if nearest or pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (3,)) or [height, width] == size:
-        return resample.resize(pixels, *size, nearest=nearest)
+    is_bytes = pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,))
+    if interpolation != "bilinear" or not is_bytes or [height, width] == size:
+        return resample.resize(pixels, *size, interpolation=interpolation)
     return _resize_bytes(pixels, *size)
 
 

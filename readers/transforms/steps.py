@@ -1,112 +1,207 @@
-"""Running a list of steps on a batch, decoding image files as late as possible."""
+"""What a step is, and running a list of them on a batch, decoding image files as late as possible."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
 
 from readers import images
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of, mix, uniform
-from readers.schema import Array, Batch, Field, Indices, picture_fields, rival_pictures
+from readers.schema import Array, Batch, Indices
+from readers.transforms import targets
 from readers.transforms.pixels import open_lazily, whole
+from readers.transforms.targets import Schema
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a step may know beyond the batch. `fresh` means that no other code holds the batch's arrays."""
+    """What a step may know beyond the batch. Its random numbers depend on the seed, epoch, step and sample alone.
 
-    schema: Mapping[str, Field]
+    `schema` describes the batch that the step is given. `fresh` means that no other code holds that batch's arrays.
+    """
+
+    schema: Schema
     key: int
     indices: Indices
     fresh: bool
 
     def uniform(self, count: int) -> Array:
-        """`count` rows of random numbers in [0, 1), with a column for each sample."""
+        """`count` rows of random numbers in [0, 1), with a column for each sample. Every call gives the same."""
         return uniform(mix(self.key, self.indices), count)
 
-    def is_mask(self, name: str) -> bool:
-        return name in self.schema and self.schema[name].kind == "mask"
+    def seeds(self) -> list[int]:
+        """A 64-bit seed for each sample."""
+        return mix(self.key, self.indices).tolist()
+
+    def generators(self) -> list[np.random.Generator]:
+        """A numpy Generator for each sample."""
+        return [np.random.default_rng(seed) for seed in self.seeds()]
 
 
 class Step(ABC):
+    """A transform of a batch, in three parts: `draw`, `apply` and `output_schema`. Only `apply` must be written.
+
+    A step is called from several threads, so it must not change itself.
+    """
+
+    # Which fields to work on, if not the pictures.
+    fields: Sequence[str] | None = None
+    # Whether each sample's result depends on that sample alone. The loader may then join small batches.
+    per_sample = False
     # Set by steps that can decode just the part of a file that they keep.
     takes_files = False
-    # About how many pixels each picture has afterwards, for a step that decides that.
-    pixels = 0
+    # Cleared by steps that hand back only new arrays, which later steps may then change in place.
+    shares_arrays = True
 
-    def __init__(self, fields: Sequence[str] | None) -> None:
+    def __init__(self, fields: Sequence[str] | None = None) -> None:
         self.fields = [fields] if isinstance(fields, str) else fields
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items() if v is not None)})"
 
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise misplaced(self)
+
+    def draw(self, batch: Batch, context: Context) -> Any:
+        """The random parameters for this batch, taken from `context`."""
+        return None
+
     @abstractmethod
-    def apply(self, batch: Batch, context: Context) -> None:
-        """Replace the batch's columns with transformed ones."""
+    def apply(self, batch: Batch, drawn: Any, context: Context) -> Batch:
+        """The batch after this step. `drawn` is what `draw` returned."""
 
-    def output_schema(self, schema: Mapping[str, Field]) -> dict[str, Field]:
-        """The fields that a batch has afterwards, in order. Adapters yield those that are new."""
-        return dict(schema)
+    def output_schema(self, schema: Schema) -> Schema:
+        """The fields after this step, given those before it."""
+        return schema
 
-    def targets(self, batch: Batch, schema: Mapping[str, Field]) -> list[str]:
-        if not self.fields and (rivals := rival_pictures(schema.values())):
-            raise DatasetError(f"{type(self).__name__}: any of {rivals} could be the picture. Name it with fields=.")
-        names = list(self.fields or (field.name for field in picture_fields(schema.values()) if field.name in batch))
+    @property
+    def pixels(self) -> int:
+        """About how many pixels each sample has afterwards, for a step that decides that."""
+        return 0
+
+    def candidates(self, schema: Schema) -> list[str]:
+        """The fields to work on when `fields` names none."""
+        return targets.pictures(schema, type(self).__name__)
+
+    def targets(self, batch: Collection[str], schema: Schema) -> list[str]:
+        """The fields of this batch to work on: those in `fields`, or else the pictures and their masks."""
+        names = list(self.fields or (name for name in self.candidates(schema) if name in batch))
         if not names or not all(name in batch for name in names):
             raise DatasetError(f"{type(self).__name__} finds no picture among {list(batch)}. Name one with fields=.")
         return names
 
 
-Transform = Step | Callable[[Batch], Batch]
+class SampleStep(Step):
+    """The base of our own steps, which treat each sample by itself and keep no array."""
+
+    per_sample = True
+    shares_arrays = False
 
 
-def run_steps(
-    steps: Sequence[Transform],
-    batch: Batch,
-    schema: Mapping[str, Field],
-    key: int,
-    indices: Indices,
-    where: Callable[[int], str],
-) -> Batch:
-    """`batch` holds image files undecoded. `where` names a sample, given its index."""
-    first = steps[0] if steps else None
-    deferred = first.targets(batch, schema) if isinstance(first, Step) and first.takes_files else []
-    for name, field in schema.items():
-        if field.encoding:
-            files = [
-                open_lazily(data, field, where(index))
-                for data, index in zip(batch[name], indices.tolist(), strict=True)
-            ]
-            batch[name] = files if name in deferred else images.stack(list(map(whole, files)), field)
-    fresh = True
-    for number, step in enumerate(steps):
-        if isinstance(step, Step):
-            if not fresh and any(len(batch[name]) != len(indices) for name in step.targets(batch, schema)):
-                raise DatasetError(f"a function changed the number of samples, so {step!r} must come before it.")
-            step.apply(batch, Context(schema, key_of(key, number), indices, fresh))
-            continue
-        result: Any = step(batch)
-        if not isinstance(result, Mapping):
-            raise TypeError(f"the transform {step!r} must return a batch dict, not a {type(result).__name__}")
-        batch, fresh = dict(result), False
-    return batch
+Transform = Step | Callable[..., Batch]
 
 
-def output_schema(steps: Sequence[Transform], schema: Mapping[str, Field]) -> dict[str, Field]:
-    """The fields after all of `steps`, as far as they say. A function does not."""
-    for step in steps:
-        if isinstance(step, Step):
-            schema = step.output_schema(schema)
-    return dict(schema)
+def misplaced(step: object) -> TypeError:
+    return TypeError(
+        f"{step!r} transforms whole batches, so it cannot be a torchvision transform. Give it to a loader, as in "
+        "TorchLoader(dataset, batch_size, transform=[steps]); torchvision's join that list in PerSample(...)."
+    )
 
 
 def as_steps(transform: Transform | Sequence[Transform] | None) -> list[Transform]:
     steps = [] if transform is None else list(transform) if isinstance(transform, Sequence) else [transform]
     for step in steps:
-        if type(step).__module__.startswith("torchvision") or not (isinstance(step, Step) or callable(step)):
+        name, library = type(step).__name__, type(step).__module__.partition(".")[0]
+        if library in ("torchvision", "albumentations"):
             raise TypeError(
-                f"{step!r} is not a batch transform. Use readers.transforms or a function of a batch dict; "
-                "torchvision's transforms go to TorchDataset."
+                f"{library}'s {name} is not a batch transform: it takes one sample. Wrap it, as in "
+                f"transform=[PerSample({name}(...))], with PerSample from readers.transforms."
+            )
+        if isinstance(step, type) and issubclass(step, Step):
+            raise TypeError(f"{step.__name__} is a class. Call it to make a step: {step.__name__}(...).")
+        if not callable(step):
+            raise TypeError(
+                f"{step!r} is not a batch transform. Use a step from readers.transforms, or a function of a batch dict."
             )
     return steps
+
+
+def output_schema(steps: Sequence[Transform], schema: Schema) -> Schema:
+    """The fields after all the steps. What a plain function adds or changes is not known."""
+    for step in steps:
+        if isinstance(step, Step):
+            schema = step.output_schema(schema)
+    return schema
+
+
+def run_steps(
+    steps: Sequence[Transform],
+    batch: Batch,
+    schema: Schema,
+    key: int,
+    indices: Indices,
+    where: Callable[[int], str],
+) -> Batch:
+    """`batch` holds image files undecoded. `where` names a sample, given its index."""
+    files = [name for name, field in schema.items() if field.encoding]
+    for name in files:
+        pairs = zip(batch[name], indices.tolist(), strict=True)
+        batch[name] = [open_lazily(data, schema[name], where(index)) for data, index in pairs]
+    return run_lazily(steps, batch, files, Context(schema, key, indices, True))
+
+
+def run_lazily(steps: Sequence[Transform], batch: Batch, files: Collection[str], context: Context) -> Batch:
+    """The columns named in `files` hold files that have been opened, and perhaps not decoded."""
+    key, waiting = context.key, {name: (batch[name], context.schema[name]) for name in files}
+
+    def decode_waiting() -> None:
+        while waiting:
+            name, (values, field) = waiting.popitem()
+            if name in batch and batch[name] is values:
+                batch[name] = images.stack(list(map(whole, values)), field)
+
+    for number, step in enumerate(steps):
+        context = replace(context, key=key_of(key, number))
+        if not (isinstance(step, Step) and step.takes_files):
+            decode_waiting()
+        batch = _run(step, batch, context)
+        if not isinstance(step, Step) or step.shares_arrays:
+            context = replace(context, fresh=False)
+        if number + 1 < len(steps):
+            context = replace(context, schema=output_schema([step], context.schema))
+    decode_waiting()
+    return batch
+
+
+def _run(step: Transform, batch: Batch, context: Context) -> Batch:
+    result: Any
+    if isinstance(step, Step):
+        if isinstance(step, SampleStep) and not context.fresh:
+            _check_count(step, batch, context)
+        result = step.apply(batch, step.draw(batch, context), context)
+    elif _takes_generators(step):
+        result = step(batch, context.generators())
+    else:
+        result = step(batch)
+    if not isinstance(result, Mapping):
+        raise TypeError(f"the transform {step!r} must return a batch dict, not a {type(result).__name__}")
+    return dict(result)
+
+
+def _check_count(step: Step, batch: Batch, context: Context) -> None:
+    names = step.fields or step.candidates(context.schema)
+    if any(len(batch[name]) != len(context.indices) for name in names if name in batch):
+        raise DatasetError(f"a function changed the number of samples, so {step!r} must come before it.")
+
+
+def _takes_generators(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some built-in functions do not say
+        return False
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return len(positional) > 1 and positional[1].default is inspect.Parameter.empty

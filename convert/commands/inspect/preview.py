@@ -10,9 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 from convert.commands.snippets import class_name
 from convert.prepare.alignment import rows_axis
 from convert.prepare.batch import Prepared
-from convert.prepare.boxes import to_corners
 from convert.shards.plan import SplitPlan
 from readers import images, resample
+from readers.boxes import to_corners
 from readers.errors import DatasetError
 from readers.schema import Array, Field, Role, is_picture_shape, label_field, parallel_names, picture_fields
 from readers.text import counted, printable
@@ -96,7 +96,7 @@ def _painted(batch: Prepared, main: Field) -> Image.Image:
     pixels = _windowed(whole if main.has_role("picture") else _flat(whole))
     before, scale = pixels.shape[:2], _CELL / max(pixels.shape[:2])
     size = [max(1, round(side * scale)) for side in before]
-    pixels = resample.resize(pixels, *size, nearest=scale > 1)
+    pixels = resample.resize(pixels, *size, interpolation="nearest" if scale > 1 else "bilinear")
     for number, item in enumerate(item for item in batch.fields if item.kind == "mask"):
         mask = _value(batch, item)
         if not mask.size:
@@ -104,7 +104,7 @@ def _painted(batch: Prepared, main: Field) -> Image.Image:
         is_flat = main.has_role("picture") or is_picture_shape(whole.shape)
         if is_flat and rows_axis(mask.shape, before, item.name in parallel_names(batch.fields)):
             mask = np.where(mask.any(axis=0), (mask != 0).argmax(axis=0) + 1, 0)
-        pixels = _overlaid(pixels, resample.resize(_flat(mask), *size, nearest=True), number)
+        pixels = _overlaid(pixels, resample.resize(_flat(mask), *size, interpolation="nearest"), number)
     picture = Image.fromarray(pixels)
     for item in batch.fields:
         if item.role and item.role.type == "boxes" and item.role.picture in (None, main.name):
