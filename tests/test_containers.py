@@ -6,10 +6,7 @@ import json
 import os
 import pickle
 import struct
-import tarfile
 import uuid
-import zipfile
-import zlib
 from decimal import Decimal
 
 import h5py
@@ -19,12 +16,11 @@ import pytest
 
 from convert.sources.containers import hdf5, npy, parquet, pickled, webdataset
 from convert.sources.containers import lmdb as lmdb_container
-from convert.sources.files.archives import Budget, unpack
 from convert.sources.files.blobs import Blob
-from convert.sources.files.listing import expand, list_tree
 from convert.values.columns import Bad
 from readers import DatasetError
-from tests.support import assert_same, encode, load, need, pixels, python, refusal, tar_bytes, write
+from tests.array_files import unpacked
+from tests.support import assert_same, encode, load, need, pixels, python, refusal, tar_bytes
 
 
 def opened(module, path, **options):
@@ -39,11 +35,6 @@ def values(container):
 
 def kinds(container):
     return [(item.path, item.field.kind) for item in container.arrays]
-
-
-def unpacked(folder, name, content, **options):
-    (folder / name).write_bytes(content)
-    return unpack(list_tree([str(folder / name)], str(folder)), [name], Budget(len(content)), **options)
 
 
 def shard(folder, members):
@@ -76,12 +67,19 @@ def test_a_pickled_dict(tmp_path, protocol, form):
 
 
 def test_pickles_that_cannot_be_read(tmp_path):
-    causes = {"cut short": pickle.dumps({"a": bytes(9000)})[:4000], "never runs": pickle.dumps({"a": os.getcwd})}
-    for cause, content in (causes | {"does not hold a dict": pickle.dumps([1])}).items():
+    bomb = [1]
+    for _ in range(7):
+        bomb = [bomb] * 50
+    causes = {
+        "repeats": pickle.dumps(bomb),
+        "cut short": pickle.dumps({"a": bytes(9000)})[:4000],
+        "never runs": pickle.dumps({"a": os.getcwd}),
+    }
+    for cause, content in causes.items():
         (tmp_path / "a").write_bytes(content)
         with pytest.raises(DatasetError, match=cause):
             opened(pickled, tmp_path / "a")
-    (tmp_path / "a").write_bytes(pickle.dumps({"a": [1, "b"], "b": [encode(pixels(0))], "c": {}, "d": [0.5]}))
+    (tmp_path / "a").write_bytes(pickle.dumps({"a": [1, "b"], "b": [None], "c": {}, "d": [0.5]}))
     assert [item.path for item in opened(pickled, tmp_path / "a").arrays if not item.problem] == ["d"]
 
 
@@ -275,91 +273,6 @@ def test_hdf5_from_a_newer_library_is_not_called_damaged(tmp_path):
         with pytest.raises(DatasetError, match=r"newer HDF5.*pip install -U h5py") as caught:
             values(opened(hdf5, tmp_path / "a.h5"))
         assert "damaged" not in str(caught.value)
-
-
-def zip_bytes(names, encoding="utf-8", with_copy=False, links=()):
-    """As tools write it that do not flag their names' encoding. Each member holds its name, or a link its target."""
-
-    class Entry(zipfile.ZipInfo):
-        def _encodeFilenameFlags(self):
-            return self.filename.encode(encoding), 0
-
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        for name, content in ({name: name for name in names} | dict(links)).items():
-            entry, copy = Entry(name), struct.pack("<BI", 1, zlib.crc32(name.encode(encoding))) + name.encode()
-            entry.extra = struct.pack("<HH", 0x7075, len(copy)) + copy if with_copy else b""
-            entry.external_attr = (0o120777 if name in links else 0o100644) << 16
-            archive.writestr(entry, content)
-    return file.getvalue()
-
-
-def contents(tree):
-    return {path: tree.blob(path).read().decode() for path in tree.paths()}
-
-
-@pytest.mark.parametrize(
-    ("written", "with_copy", "told"),
-    [("utf-8", False, None), ("utf-8", False, "cp932"), ("gbk", True, None), ("cp932", False, "cp932")],
-)
-def test_names_in_a_zip(tmp_path, written, with_copy, told):
-    names = ["ソファ/1", "ソ/1", "猫/1", "犬/1"]  # in cp932, the second byte of ソ is a backslash
-    tree = unpacked(tmp_path, "a.zip", zip_bytes(names, written, with_copy), encoding=told)
-    assert (contents(tree), tree.warnings) == ({name: name for name in names}, [])
-
-
-def test_names_in_a_zip_whose_encoding_is_unknown(tmp_path):
-    tree = unpacked(tmp_path, "a.zip", content := zip_bytes(["café\\1", "b"], "cp437"))
-    assert sorted(tree.paths()) == ["b", "café/1"] and ["--encoding" in text for text in tree.warnings] == [True]
-    with pytest.raises(DatasetError, match=r"not in ascii.*--encoding"):
-        unpacked(tmp_path, "a.zip", content, encoding="ascii")
-
-
-def test_different_members_of_one_name_are_reported(tmp_path):
-    for content in (zip_bytes(["a/1", "a\\1"]), tar_bytes([("a/1", b"x"), ("./a/1", b"y")])):
-        assert ["share" in text for text in unpacked(tmp_path, "a", content).warnings] == [True]
-    assert not unpacked(tmp_path, "a", tar_bytes([("a/1", b"x")] * 2)).warnings
-
-
-def test_links_in_a_zip(tmp_path):
-    tree = unpacked(tmp_path, "a.zip", zip_bytes(["a/1"], links={"b/2": "../a/1", "3": "b/2", "4": "4", "5": "../x"}))
-    assert contents(tree) == dict.fromkeys(["a/1", "b/2", "3"], "a/1") and "'4', '5' lead to no" in tree.warnings[0]
-    with pytest.raises(DatasetError, match="zip -y"):
-        unpacked(tmp_path, "a.zip", zip_bytes([], links={"a.png": "../a.png"}))
-
-
-def test_a_symlink_to_a_hard_link_in_a_tar(tmp_path):
-    folder = write(tmp_path / "in", {"a": "content"})
-    (folder / "b").hardlink_to(folder / "a")
-    (folder / "c").symlink_to("b")
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
-        archive.add(folder, "in")
-    assert contents(unpacked(tmp_path, "a.tar", file.getvalue())) == dict.fromkeys(["in/a", "in/b", "in/c"], "content")
-
-
-def test_zstd_named_as_a_tar_is_said_to_be_zstd(tmp_path):
-    with pytest.raises(DatasetError, match="unpack it with zstd"):
-        unpacked(tmp_path, "a.tar", need("zstandard").compress(tar_bytes({"a": b"x"})))
-
-
-@pytest.mark.parametrize(
-    ("pattern", "names"),
-    [
-        ("{8..10}", "8 9 10"),
-        ("{08..10}{a,}", "08 08a 09 09a 10 10a"),
-        ("{08..100}", " ".join(f"{n:02d}" for n in range(8, 101))),
-        ("{a,b{1..2}}", "a b1 b2"),
-        ("a{b/{x}{1..2}", "a{b/{x}1 a{b/{x}2"),
-    ],
-    ids=range(5),
-)
-def test_braces(tmp_path, pattern, names):
-    write(tmp_path, dict.fromkeys(names.split(), ""))
-    assert expand([f"{tmp_path}/{pattern}"]) == sorted(str(tmp_path / name) for name in names.split())
-
-
-def test_braces_have_a_limit(tmp_path):
-    with pytest.raises(DatasetError, match="1,000,000 names"):
-        expand([f"{tmp_path}/{{0..99999999999}}"])
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2], [1, 0, 2], [1, 1, 2, 0]])

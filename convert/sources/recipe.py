@@ -70,6 +70,7 @@ class FieldSpec(_Part, frozen=True, kw_only=True):
     kind: Kind | None = None
     classes: str | tuple[str, ...] | None = None
     first: Count = 0
+    role: Literal["picture", "volume"] | None = None
     boxes: Literal["xyxy", "xywh", "cxcywh"] | None = None
     unit: Literal["pixels", "relative", "percent"] = "pixels"
 

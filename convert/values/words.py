@@ -80,7 +80,7 @@ SPLIT_SPELLINGS = {
 FURTHER_SPLITS = _set("query gallery probe holdout predict prediction predictions pred inference unlabeled unlabelled")
 STATISTICS = _set("mean std var min max counts weights affine spacing")
 # Singular, though they end as plurals do.
-SINGULARS = _set("stress loss mass class press glass gas bias axis basis status focus radius analysis diagnosis")
+SINGULARS = _set("gas bias axis lens atlas canvas pelvis iris")
 PARTS = _set("part shard chunk batch block fold")
 # Words that add nothing to a split's name, as in `train_set` or `test_images`.
 FILLERS = IMAGES | _set("set data dataset split")
@@ -180,6 +180,10 @@ def is_mask(name: str) -> bool:
 
 def is_statistic(name: str) -> bool:
     return has(name, STATISTICS)
+
+
+def is_plural(word: str) -> bool:
+    return word.endswith("s") and not word.endswith(("ss", "us", "sis")) and word not in SINGULARS
 
 
 def is_label_column(name: str) -> bool:

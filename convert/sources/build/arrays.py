@@ -12,7 +12,7 @@ from convert.sources.recipe import FieldSpec, RecipeError
 from convert.values import labels
 from convert.values.columns import Bad, Column, Converted, Entry, image_files, label
 from convert.values.conversions import as_bytes, as_text, each
-from readers.schema import PICTURE_KINDS, Field, Values, is_picture_shape
+from readers.schema import PICTURE_KINDS, Field, Role, Values, is_picture_shape
 
 
 def settled(name: str, spec: FieldSpec, entry: Entry, by_default: bool) -> Entry:
@@ -20,6 +20,8 @@ def settled(name: str, spec: FieldSpec, entry: Entry, by_default: bool) -> Entry
     kind = spec.kind or (default_kind(field) if by_default else field.kind)
     if kind != field.kind:
         field, column = _retyped((field, column), kind)
+    if spec.role:
+        field = _with_role(field, spec.role)
     if spec.first and field.is_blob:
         raise RecipeError(f"[fields.{name}]: `first` is for numbers, and it is {field.describe()}.")
     if spec.classes and field.kind == "label":
@@ -27,6 +29,13 @@ def settled(name: str, spec: FieldSpec, entry: Entry, by_default: bool) -> Entry
     if spec.first:
         column = Converted(column, partial(_lowered, spec.first))
     return replace(field, classes=tuple(spec.classes) if spec.classes else field.classes), column
+
+
+def _with_role(field: Field, role: str) -> Field:
+    """It may have an axis of channels, which is its last. Other kinds than `array` need no role."""
+    if len(field.shape) - (role == "volume") not in (2, 3):
+        raise RecipeError(f"[fields.{field.name}]: the field is {field.describe()}, which cannot be a {role}.")
+    return replace(field, role=Role(role)) if field.kind == "array" else field
 
 
 def _expect_classes_cover(column: Column, name: str, classes: Sequence[str], first: int) -> None:

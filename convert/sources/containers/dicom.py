@@ -129,7 +129,8 @@ def _item(file: str, path: str, frames: list[Frame], scratch: str) -> Stored:
     dtype = np.result_type(*{picture.dtype for picture, _ in frames})
     shape = (len(frames), *frames[0][0].shape)[len(frames) == 1 :]
     problem = next((picture.problem for picture, _ in frames if picture.problem), None)
-    return Stored(file, path, shape, dtype, cache(partial(_column, frames, shape, dtype, scratch)), problem)
+    column = cache(partial(_column, frames, shape, dtype, scratch))
+    return Stored(file, path, shape, dtype, column, problem, role="volume" if len(frames) > 1 else "picture")
 
 
 def _column(

@@ -14,7 +14,7 @@ from convert.values.conversions import as_bytes, as_text, each
 from convert.values.fields import MismatchError, dtype_name
 from convert.values.image_headers import image_type
 from readers.errors import DatasetError
-from readers.schema import Field
+from readers.schema import Field, Role
 
 
 def entries(name: str, arrays: Sequence[Stored], axis: int | None, keep_bytes: bool = False) -> list[Entry]:
@@ -26,7 +26,8 @@ def entries(name: str, arrays: Sequence[Stored], axis: int | None, keep_bytes: b
         fields = []
         for first in arrays:
             own = first.field if axis is not None else None
-            fields.append(own or Field(name, "array", dtype_name(first.dtype), _slice_shape(first, axis)))
+            shape, role = _slice_shape(first, axis), _role(first, axis)
+            fields.append(own or Field(name, "array", dtype_name(first.dtype), shape, role=role))
     except MismatchError as error:
         raise DatasetError(
             f"{first.file}: {first.path!r} cannot be a field: {error}. Pick others with --field."
@@ -36,6 +37,13 @@ def entries(name: str, arrays: Sequence[Stored], axis: int | None, keep_bytes: b
 
 def _slice_shape(array: Stored, axis: int | None) -> tuple[int, ...]:
     return tuple(size for at, size in enumerate(array.shape) if axis is None or at != axis % len(array.shape))
+
+
+def _role(array: Stored, axis: int | None) -> Role | None:
+    """The slices of a volume are pictures."""
+    if axis is None:
+        return Role(array.role) if array.role else None
+    return Role("picture") if array.role == "volume" and len(array.shape) == 3 else None
 
 
 def _padded_content(size: int, value: Any) -> bytes:

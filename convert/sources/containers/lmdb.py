@@ -30,17 +30,10 @@ def open_container(blob: Blob, scratch: str) -> Container:
     values = Ranges(blob, offsets, sizes)
     spread = np.unique(np.linspace(0, len(keys) - 1, 8).astype(np.int64))
     few = [data for data in values.read(spread) if isinstance(data, bytes)]
-    if any(re.match(rb"\x80[\x02-\x05].*\.$", data, re.DOTALL) for data in few):
-        raise DatasetError(
-            f"{blob.name}: its values are pickles, which dsferry never runs. If you trust them, load them in a Python "
-            "dataset and pass that to convert.convert."
-        )
+    _expect_no_pickles(blob, few)
     if len(matches) == len(keys) and ("num-samples" in notes or len({match[1] for match in matches}) > 1):
-        singly = (
-            _whole_samples(blob, keys, values, few)[1]
-            if "num-samples" not in notes and all(map(image_type, few))
-            else []
-        )
+        may_be_single = "num-samples" not in notes and all(map(image_type, few))
+        singly = _whole_samples(blob, keys, values, few)[1] if may_be_single else []
         layout, entries, notes = "numbered", _numbered(blob, matches, offsets, sizes, notes), {}
         entries += [(replace(field, name=f"each/{field.name}"), column) for field, column in singly]
     else:
@@ -50,6 +43,14 @@ def open_container(blob: Blob, scratch: str) -> Container:
         {"": {"layout": layout}},
         notes=[f"ignored the records {listed(list(notes))}"] if notes else [],
     )
+
+
+def _expect_no_pickles(blob: Blob, few: list[bytes]) -> None:
+    if any(re.match(rb"\x80[\x02-\x05].*\.$", data, re.DOTALL) for data in few):
+        raise DatasetError(
+            f"{blob.name}: its values are pickles, which dsferry never runs. If you trust them, load them in a Python "
+            "dataset and pass that to convert.convert."
+        )
 
 
 def _index(blob: Blob) -> tuple[list[bytes], Array, Array, dict[str, bytes]]:

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from convert.sources.containers.flat import Flat, cast, damaged, inflate, start_of
-from convert.sources.containers.matlab_values import SMALL_BYTES, Numbers, Unreadable, cell, held, text
+from convert.sources.containers.loose import Numbers, held
+from convert.sources.containers.matlab_values import SMALL_BYTES, Unreadable, cell, text
 from convert.sources.files.blobs import Blob
 from convert.sources.files.scratch import new_file
 from convert.values.columns import Column, Converted

@@ -10,7 +10,8 @@ import numpy as np
 from convert.sources.containers.flat import reporting
 from convert.sources.containers.hdf5 import open_container
 from convert.sources.containers.hdf5_reading import opened
-from convert.sources.containers.matlab_values import SMALL_BYTES, Numbers, Unreadable, cell, held, text
+from convert.sources.containers.loose import Numbers, held
+from convert.sources.containers.matlab_values import SMALL_BYTES, Unreadable, cell, text
 from convert.sources.containers.stored import Container
 from convert.sources.files.blobs import Blob
 from convert.values.columns import Column, Converted

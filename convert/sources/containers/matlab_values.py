@@ -4,46 +4,25 @@ A value is `Numbers`, a str, a dict for a struct, an object array for a cell, or
 dict of cells.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from convert.sources.containers.loose import Numbers, held, stacked, texts, unreadable
 from convert.sources.containers.stored import Stored, records
-from convert.values.columns import Column, Concatenated, Converted, InMemory
-from readers.errors import DatasetError
-from readers.schema import Array, Field, Values
+from convert.values.columns import InMemory
+from readers.schema import Array, Field
 
 # An array up to this size is held in memory, which costs no more than a note of where it lies.
 SMALL_BYTES = 512
 _MOST_PARTS = 64
 
 
-@dataclass(frozen=True, slots=True)
-class Numbers:
-    """An array, in MATLAB's order of axes. `held` has its values if it is small."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    open: Callable[[int | None], Column]
-    held: Array | None = None
-
-
 @dataclass(frozen=True)
 class Unreadable:
     what: str
-
-
-def held(array: Array) -> Numbers:
-    return Numbers(array.shape, array.dtype, partial(_slices, array), array)
-
-
-def _slices(array: Array, axis: int | None) -> Column:
-    if axis is None:
-        return InMemory(array[None])
-    return InMemory(array.tolist() if array.dtype == object else np.moveaxis(array, axis, 0))
 
 
 def cell(values: Sequence[Any], shape: tuple[int, ...]) -> Array:
@@ -68,17 +47,13 @@ def items(file: str, path: str, value: Any) -> Iterator[Stored]:
         yield records(file, path, Field(path, "text"), InMemory([value]))
     elif isinstance(value, Unreadable):
         problem = f"it is {value.what}; save it from MATLAB as plain arrays, or pick others with --field"
-        yield Stored(file, path, (), np.dtype(object), partial(_refuse, f"{file}: {path!r}: {problem}."), problem)
+        yield unreadable(file, path, problem)
     elif sum(size > 1 for size in value.shape) <= 1 or not value.size:
         yield from _list_items(file, path, [_plain(inner) for inner in value.flat])
     elif value.ndim == 2:
         yield from _parts(file, path, list(value.T), "a cell array with many rows and many columns")
     else:
         yield from items(file, path, Unreadable(f"a cell array of {value.ndim} dimensions"))
-
-
-def _refuse(message: str, _: int | None) -> Column:
-    raise DatasetError(message)
 
 
 def _parts(file: str, path: str, parts: list[Any], what: str) -> Iterator[Stored]:
@@ -117,14 +92,13 @@ def _list_items(file: str, path: str, values: list[Any]) -> Iterator[Stored]:
     if not values:
         yield from items(file, path, _EMPTY)
     elif kinds == {str}:
-        strings = cell([value if isinstance(value, str) else "" for value in values], (-1,))
-        yield Stored(file, path, strings.shape, strings.dtype, partial(_slices, strings), field=Field(path, "text"))
+        yield texts(file, path, [value if isinstance(value, str) else "" for value in values])
     elif kinds == {dict}:
         yield from items(file, path, _by_field(values))
     elif (numbers := _scalars(values)) is not None:
         yield from items(file, path, held(numbers))
     elif kinds <= {Numbers}:
-        yield _arrays(file, path, values, np.result_type(*{value.dtype for value in filled or values}))
+        yield stacked(file, path, values, np.result_type(*{value.dtype for value in filled or values}))
     else:
         yield from _parts(file, path, values, "a long cell array of objects, of lists, or of several kinds of value")
 
@@ -132,20 +106,3 @@ def _list_items(file: str, path: str, values: list[Any]) -> Iterator[Stored]:
 def _by_field(structs: list[Any]) -> dict[str, Array]:
     rows = [row if isinstance(row, dict) else {} for row in structs]
     return {name: cell([row.get(name, _EMPTY) for row in rows], (-1,)) for name in set().union(*rows)}
-
-
-def _arrays(file: str, path: str, values: list[Numbers], dtype: np.dtype[Any]) -> Stored:
-    rank = max(len(value.shape) for value in values)
-    shapes = {_padded(value.shape, rank) for value in values}
-    shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
-    column = Converted(Concatenated([value.open(None) for value in values]), partial(_alike, dtype, rank))
-    return records(file, path, Field(path, "array", dtype.name, shape), column)
-
-
-def _padded(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    """MATLAB drops trailing axes of length 1."""
-    return shape + (1,) * (rank - len(shape))
-
-
-def _alike(dtype: np.dtype[Any], rank: int, values: Values) -> Values:
-    return [value.astype(dtype, copy=False).reshape(_padded(value.shape, rank)) for value in values]

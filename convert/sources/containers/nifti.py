@@ -41,7 +41,8 @@ def open_container(blob: Blob, scratch: str) -> Container:
             raise DatasetError(f"{blob.name}: axis {axis} holds its colours, not samples. Choose another.")
         return Converted(flat.column(scratch, axis), convert)
 
-    return Container([Stored(blob.name, "", shape, dtype, cache(column))], {"": geometry})
+    role = {2: "picture", 3: "volume", 4: "volume"}.get(len(flat.shape))
+    return Container([Stored(blob.name, "", shape, dtype, cache(column), role=role)], {"": geometry})
 
 
 def _header(blob: Blob, head: bytes) -> Any:

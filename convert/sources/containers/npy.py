@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from convert.sources.containers.flat import sliced, strides
+from convert.sources.containers.loose import held, unreadable
+from convert.sources.containers.pickled import unpickled
+from convert.sources.containers.pickles import PickleError
 from convert.sources.containers.stored import Container, Stored, members
 from convert.sources.files.archives import Budget, zip_members
 from convert.sources.files.blobs import Blob
@@ -17,8 +20,6 @@ from convert.sources.files.tree import make_seekable
 from convert.values.columns import Column
 from convert.values.names import join
 from readers.errors import DatasetError
-
-_PICKLED = "it holds pickled Python objects, which dsferry never runs; save plain arrays, or pick others with --field"
 
 
 def open_container(blob: Blob, scratch: str) -> Container:
@@ -40,12 +41,26 @@ def _open_npy(blob: Blob, path: str, scratch: str, file: str) -> list[Stored]:
         shape, fortran, dtype = read(header)
     except Exception as error:  # numpy evaluates the header, which can fail in many ways
         raise DatasetError(f"{blob.name}: the NumPy header is damaged ({error}). Save it again.") from None
-    start, problem = header.tell(), _PICKLED if dtype.hasobject else None
-    if not problem and (min(shape, default=0) < 0 or blob.size < start + math.prod(shape) * dtype.itemsize):
+    start, problem = header.tell(), None
+    if dtype.hasobject:
+        return _objects(make_seekable(blob, scratch), start, path, scratch, file)
+    if min(shape, default=0) < 0 or blob.size < start + math.prod(shape) * dtype.itemsize:
         problem = "it is cut short; download or save it again"
     # A zipped member is copied out only if it is wanted, and only once.
     local = cache(partial(make_seekable, blob, scratch))
     return [replace(item, problem=problem) for item in in_place(file, path, local, start, dtype, shape, fortran)]
+
+
+def _objects(blob: Blob, start: int, path: str, scratch: str, file: str) -> list[Stored]:
+    """An array of objects is a pickle. Its single values, such as a dict's label, are arrays of no dimensions."""
+    try:
+        container = unpickled(blob._replace(name=file), start, path, scratch)
+    except PickleError as error:
+        return [unreadable(file, path, f"it is pickled, and {error}; save plain arrays, or pick others with --field")]
+    for group, values in container.attributes.items():
+        singles = {name: held(np.array(value)) for name, value in values.items() if value is not None}
+        container.arrays += [Stored(file, join(group, name), (), own.dtype, own.open) for name, own in singles.items()]
+    return container.arrays
 
 
 def in_place(

@@ -212,9 +212,8 @@ def _feature_type(feature: Any) -> tuple[Any, tuple[str, ...] | None]:
     while inner := feature[:1] if isinstance(feature, list) else isinstance(feature, dict) and feature.get("feature"):
         feature = inner[0] if isinstance(feature, list) else inner
     feature = feature if isinstance(feature, dict) else {}
-    return feature.get("_type"), tuple(map(str, feature["names"])) if isinstance(
-        feature.get("names"), list
-    ) and feature["names"] else None
+    names = feature.get("names")
+    return feature.get("_type"), tuple(map(str, names)) if isinstance(names, list) and names else None
 
 
 def _entry(name: str, stated: Any, column: Column, feature: Any) -> Entry:
@@ -225,9 +224,8 @@ def _entry(name: str, stated: Any, column: Column, feature: Any) -> Entry:
         return Field(name, "text"), Converted(column, partial(each, str))
     if _is_file(kind) or _is_a(kind, *_BINARIES):
         column = Converted(column, partial(each, _image_bytes)) if _is_file(kind) else column
-        return image_files(name) if meaning == "Image" or any(map(image_type, _few(column))) else Field(
-            name, "bytes"
-        ), column
+        are_pictures = meaning == "Image" or any(map(image_type, _few(column)))
+        return image_files(name) if are_pictures else Field(name, "bytes"), column
     if meaning == "ClassLabel" and _is_a(kind, "integer"):
         return label(name, classes), column
     if _is_a(kind, "string", "large_string", "string_view"):

@@ -62,23 +62,23 @@ class StoredArray:
     data: Span | bytes
 
 
-def parse(data: Any) -> Any:
+def parse(data: Any, start: int = 0) -> Any:
     """The pickle in `data`, which is bytes or a map. Raises PickleError."""
-    if data[:1] != b"\x80":
+    if data[start : start + 1] != b"\x80":
         raise PickleError("it is not a pickle of protocol 2 to 5")
     try:
-        return _run(data)
+        return _run(data, start)
     except PickleError:
         raise
     except (IndexError, KeyError, TypeError, AttributeError, ValueError, struct.error):
         raise PickleError("it is cut short or damaged") from None
 
 
-def _run(data: Any) -> Any:
+def _run(data: Any, position: int) -> Any:
     stack: list[Any] = []
     marks: list[list[Any]] = []
     memo: dict[int, Any] = {}
-    position, number = 0, int.from_bytes
+    number = int.from_bytes
     while True:
         code = data[position]
         position += 1

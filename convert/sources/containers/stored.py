@@ -21,7 +21,8 @@ class Stored:
     """One array, or one column of a compound array.
 
     `open(axis)` gives its slices along an axis, or for None the whole array as one value. If it cannot be read,
-    `problem` says why. `enum` holds the names of its values, where the file gives them.
+    `problem` says why. `enum` holds the names of its values, where the file gives them. `role` is picture or volume,
+    where the format says so.
 
     A file that is one array has it under the empty path. A column of records, as Parquet has, is read along axis 0
     alone: its `shape` is its length, and `field` says what the file or the content shows each value to be.
@@ -35,17 +36,19 @@ class Stored:
     problem: str | None = None
     enum: dict[int, str] | None = None
     field: Field | None = None
+    role: str | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape) * (self.dtype.itemsize if self.dtype.kind != "O" else 256)
 
     def describe(self) -> str:
-        return f"{self.path} ({self.dtype.name} {'x'.join(map(str, self.shape)) or 'scalar'})"
+        shape = "x".join(map(str, self.shape)) or "scalar"
+        return f"{self.path or self.file.rpartition('/')[2]} ({self.dtype.name} {shape})"
 
     def expect_readable(self) -> None:
         if self.problem:
-            raise DatasetError(f"{self.file}: {self.path!r} cannot be read: {self.problem}.")
+            raise DatasetError(f"{self.file}: {repr(self.path) if self.path else 'it'} cannot be read: {self.problem}.")
 
     def column(self, axis: int | None) -> Column:
         self.expect_readable()

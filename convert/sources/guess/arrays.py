@@ -1,121 +1,67 @@
 """Sources of arrays: HDF5, NumPy, MATLAB and idx files and pickled dicts, under one set of rules."""
 
-import os
-import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from convert.sources.guess import axes, grouping, kinds, labelling, regrouping, splits
-from convert.sources.guess.bundles import Bundle, Item, all_items, items_of, key_of
+from convert.sources.guess import array_files, axes, kinds, labelling, regrouping
+from convert.sources.guess.bundles import Bundle, Item, all_items
 from convert.sources.guess.claims import ignoring, merged
 from convert.sources.guess.spelling import recipe_for
-from convert.sources.guess.trail import NoReadingError, Trail, Weight
+from convert.sources.guess.trail import NoReadingError, Trail
 from convert.sources.inventory import Inventory
 from convert.sources.pins import Pins
 from convert.sources.recipe import Recipe, Rule
 from convert.values import words
-from convert.values.names import as_key, join, natural, parent
 from readers.errors import DatasetError
 from readers.text import listed
-
-_IDX_ENDING = re.compile(r"[-._]idx\d[-._]\w+(\.gz)?$|\.idx(\.gz)?$|\.gz$")
 
 
 def read_arrays(inventory: Inventory, paths: list[str], by_name: bool, pins: Pins, trail: Trail) -> Recipe:
     """`by_name` means that a table names the files, which shows that each is one sample."""
-    copies = _packed_copies(inventory, paths)
-    paths = _without_companions(inventory, [path for path in paths if path not in copies], trail)
-    everything = _bundles(inventory, paths)
+    copies = array_files.copies(inventory, paths)
+    paths = array_files.without_companions(inventory, [path for path in paths if path not in copies], trail)
+    everything = array_files.bundles(inventory, paths, by_name, trail)
     lists = labelling.class_lists(everything, pins)
     found = _picked(inventory, regrouping.paired([_apart_from(bundle, lists) for bundle in everything]), pins)
     found, described = _samples(inventory, found, trail)
+    if pins.axis is None and not by_name and not pins.label_regex:
+        found = regrouping.as_variables(found, trail)
     as_classes = regrouping.are_by_class(found, pins, trail)
     if as_classes:
         found = regrouping.by_class(found)
-    several = max(Counter(bundle.split for bundle in found).values()) > 1
-    writer = _writer(inventory, found[0].first.file)
-    if pins.axis is not None or (several and by_name):
-        axis = pins.axis if isinstance(pins.axis, int) else None
-    elif as_classes and not pins.label_regex:
-        axis = 0
-    else:
-        axis = axes.choose(found, several, writer, trail)
+    writer = array_files.writer(inventory, found[0].first.file)
+    axis = _axis(found, writer, by_name, as_classes, pins, trail)
+    keyed = _are_several(found) or pins.axis is not None or axis is None
     fields = [axes.per_sample(bundle, axis, bool(pins.arrays)) for bundle in found]
     for at, (bundle, own) in enumerate(zip(found, fields, strict=True)):
         described += bundle.without(own).arrays.values()
         found[at] = bundle.without(bundle.arrays.keys() - own)
     _expect_alike(found)
     found, rule = _with_labels(found, axis, by_name or labelling.has_label_table(inventory, pins), pins, trail)
-    keyed = several or pins.axis is not None or axis is None
     recipe = recipe_for(found, fields, rule, _other_items(everything, found, described, lists), keyed)
     names = labelling.class_names(inventory, paths, lists, everything)
     specs = kinds.of_bundles(found, fields, names, _is_untyped(writer, found), pins, trail)
     return merged(recipe, ignoring(sorted(copies), paths), Recipe(fields=specs, order="listed" if as_classes else None))
 
 
-def _writer(inventory: Inventory, path: str) -> str:
-    """The file's type. MATLAB 7.3 is told apart, since release 1.0.0 read it as HDF5."""
-    kind = inventory.types[path]
-    return axes.MATLAB_HDF5 if kind == "matlab" and inventory.blob(path).head(10) == b"MATLAB 7.3" else kind
+def _are_several(found: list[Bundle]) -> bool:
+    """Whether some split has more than one."""
+    return len({bundle.split for bundle in found}) < len(found)
+
+
+def _axis(found: list[Bundle], writer: str, by_name: bool, as_classes: bool, pins: Pins, trail: Trail) -> int | None:
+    several = _are_several(found)
+    if pins.axis is not None or (several and by_name):
+        return pins.axis if isinstance(pins.axis, int) else None
+    return 0 if as_classes and not pins.label_regex else axes.choose(found, several, writer, trail)
 
 
 def _is_untyped(writer: str, found: list[Bundle]) -> bool:
     """Whether floats and words are taken for labels unasked. Release 1.0.0 kept them, and read matrices rightly."""
     if writer == axes.MATLAB_HDF5:
         return any(len(item.shape) > 2 or words.is_image(name) for name, item in found[0].arrays.items())
-    return writer in ("matlab", "idx", "pickled")
-
-
-def _packed_copies(inventory: Inventory, paths: list[str]) -> set[str]:
-    """The downloads that lie beside what was unpacked from them."""
-    return {path for path in paths if path.endswith(".gz") and inventory.types.get(path[:-3]) == inventory.types[path]}
-
-
-def _without_companions(inventory: Inventory, paths: list[str], trail: Trail) -> list[str]:
-    """Beside HDF5 and NumPy files, older MATLAB files and idx files are mostly what those were made from."""
-    others = [path for path in paths if _writer(inventory, path) in ("matlab", "idx")]
-    if not 0 < len(others) < len(paths):
-        return paths
-    text = f"{listed(others)} lie beside arrays in other formats"
-    answer = trail.choose(Weight.OFFER, text, "they are left out", "they are read too", "they alone are read")
-    return [sorted(set(paths) - set(others), key=natural), paths, others][answer]
-
-
-def _bundles(inventory: Inventory, paths: list[str]) -> list[Bundle]:
-    opened = dict(zip(paths, inventory.containers(paths), strict=True))
-    named = splits.of_files([path for path in paths if inventory.types[path] not in ("npy", "idx")])
-    _expect_read_once(inventory, list(named))
-    found, loose = list[Bundle](), list[Item]()
-    for path, container in opened.items():
-        items = list(items_of(path, container).values())
-        if path in named:
-            found += _grouped(items, key_of(path), named[path], container.attributes)
-        else:
-            # Together, files of one array are one container, in which each is an array under its path.
-            name = as_key(_IDX_ENDING.sub("", path.removesuffix(".npy")))
-            loose += [replace(item, name=join(name, item.name)) for item in items]
-    found += _grouped(loose, "", None, {})
-    return sorted(found, key=lambda bundle: natural(bundle.key))
-
-
-def _grouped(items: list[Item], file: str, split: str | None, attributes: dict[str, Any]) -> Iterator[Bundle]:
-    for own, samples in grouping.by_split(items, split).items():
-        for key, arrays in samples.items():
-            group = parent(next(iter(arrays.values())).name)
-            yield Bundle(own, join(file, key), parent(key or file), arrays, attributes.get(group, {}))
-
-
-def _expect_read_once(inventory: Inventory, paths: list[str]) -> None:
-    blobs = [inventory.blob(path) for path in paths]
-    whole = {os.path.abspath(blob.location): blob.name for blob in blobs if blob.start is None}
-    for path, blob in zip(paths, blobs, strict=True):
-        if twice := [whole[own] for own in inventory.container(path).linked & whole.keys() if whole[own] != blob.name]:
-            raise DatasetError(
-                f"{blob.name}: links to {listed(sorted(twice))}, so their samples would be read twice. "
-                "Name this file alone, or only the others."
-            )
+    are_objects = writer != "hdf5" and any(item.array.field for item in found[0].arrays.values())
+    return are_objects or writer in ("matlab", "idx", "pickled")
 
 
 def _apart_from(bundle: Bundle, paths: set[str]) -> Bundle:
@@ -176,12 +122,13 @@ def _expect_arrays(inventory: Inventory, samples: list[Bundle], names: list[str]
 
 
 def _expect_alike(found: list[Bundle]) -> None:
-    """A few that lack a partner are bad samples. Bundles with nothing in common are no dataset."""
+    """A few that lack a partner are bad samples. Two that each have what the other lacks are no dataset."""
     firsts: dict[str | None, Bundle] = {}
     for bundle in found:
         first = firsts.setdefault(bundle.split, bundle)
         files = {item.file for item in all_items([first, bundle])}
-        if len(files) <= 2 and bundle.arrays.keys().isdisjoint(first.arrays):
+        ours, theirs = bundle.arrays.keys(), first.arrays.keys()
+        if len(files) <= 2 and ours - theirs and theirs - ours:
             raise NoReadingError(
                 f"{bundle.first.array.file}: {bundle.key!r} has the arrays {listed(list(bundle.arrays), 10)}, but "
                 f"{first.key!r} has {listed(list(first.arrays), 10)}. Pick some with --field, or convert them apart."

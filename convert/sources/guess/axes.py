@@ -66,13 +66,19 @@ def _evident_axis(bundle: Bundle, several: bool, writer: str, trail: Trail) -> i
     beside = {item.shape for name, item in bundle.arrays.items() if item is not main and not words.is_statistic(name)}
     # MATLAB has no flat arrays, so a list may as well lie as one row.
     if beside & {(rows,), (rows, 1)} or (is_matlab and (1, rows) in beside):
-        if is_matlab and several and rows == 1:
-            return None
-        return _either_end(main, trail) if is_matlab and len(main.shape) > 2 and rows == main.shape[-1] else 0
+        return _labelled_matlab(main, several, trail) if is_matlab else 0
     if (not several or len(main.shape) == 4) and _labels_last_axis(bundle, main):
         return -1
-    if several or not is_matlab:
+    return _unlabelled_matlab(main, writer, trail) if is_matlab and not several else None
+
+
+def _labelled_matlab(main: Item, several: bool, trail: Trail) -> int | None:
+    if several and main.shape[0] == 1:
         return None
+    return _either_end(main, trail) if len(main.shape) > 2 and main.shape[0] == main.shape[-1] else 0
+
+
+def _unlabelled_matlab(main: Item, writer: str, trail: Trail) -> int | None:
     if len(main.shape) > 2:
         return -1 if min(*main.shape[:2], main.shape[-1]) > max(_CHANNELS) else None
     if writer == MATLAB_HDF5 and len(main.shape) == 2 and main.shape[1] > 1:  # as release 1.0.0 read it
@@ -94,6 +100,12 @@ def _is_picture(name: str, item: Item) -> bool:
     return (len(item.shape) == 3 and item.shape[2] in _CHANNELS) or (len(item.shape) == 2 and words.is_image(name))
 
 
+def could_be_stack(item: Item) -> bool:
+    """Whether its shape is as likely that of several samples as of one."""
+    is_square = len(item.shape) == 2 and item.shape[0] == item.shape[1]
+    return len(item.shape) in (2, 3) and not is_square and not _is_picture("", item)
+
+
 def _is_plural(bundle: Bundle, several: bool) -> bool:
     """A plural tells of a stack, unless it names the folder that holds the array, as in `images/001`."""
     name, main = _main(bundle)
@@ -102,7 +114,7 @@ def _is_plural(bundle: Bundle, several: bool) -> bool:
     if words.is_image(name) and _is_picture(name, main) and (len(main.shape) == 3 or masked):
         return False
     in_folder = several and name in main.name.split("/")[:-1]
-    return not in_folder and any(word.endswith("s") and word not in words.SINGULARS for word in words.of(name))
+    return not in_folder and any(map(words.is_plural, words.of(name)))
 
 
 def _of_several(bundles: list[Bundle], plural: bool, trail: Trail) -> int | None:
@@ -114,9 +126,24 @@ def _of_several(bundles: list[Bundle], plural: bool, trail: Trail) -> int | None
         return None
     shapes = {_main(other)[1].shape for other in bundles}
     same_rest = len({shape[1:] for shape in shapes}) == 1
-    if words.has(bundle.key, words.PARTS) or (same_rest and (plural or _are_stacks(bundles, len(shapes) > 1))):
+    if words.has(bundle.key, words.PARTS) or (same_rest and _are_stacks(bundles, len(shapes) > 1)):
         return 0
+    if same_rest and plural:
+        return _of_plural(bundle, shapes, trail)
     return _asked(bundles, shapes, trail)
+
+
+def _of_plural(bundle: Bundle, shapes: set[tuple[int, ...]], trail: Trail) -> int | None:
+    """A plural tells of a stack, but stacks are seldom all square, and with a square mask are pictures."""
+    main = _main(bundle)[1]
+    if len(shapes) > 1 or main.shape[1:2] != main.shape[:1]:
+        return 0
+    if _has_mask(bundle, 2):
+        return None
+    if len(main.shape) > 2:
+        return 0
+    text = f"{main.array.file}: {main.array.describe()} is named as a stack is, but is square, as one sample would be"
+    return None if trail.choose(Weight.WARN, text, "each row is a sample", "each array is one sample") else 0
 
 
 def _asked(bundles: list[Bundle], shapes: set[tuple[int, ...]], trail: Trail) -> int | None:

@@ -53,7 +53,10 @@ def are_batches(inventory: Inventory) -> bool:
     if not paths or any(inventory.types[path] == "binary" or _BATCH_NAME.fullmatch(leaf(path)) for path in paths):
         return True
     for path, container in zip(paths, inventory.containers(paths), strict=True):
-        fields = _fields(items_of(path, container))
+        items = items_of(path, container)
+        fields = _fields(items)
+        if len(paths) == 1 and items and all(map(words.is_class_names, items)):
+            return True
         if "label" in fields and "image" in fields and fields["image"].name == "data" and _picture(fields["image"]):
             return True
     return False
@@ -112,12 +115,16 @@ def _recipe(found: list[Bundle], items: _Items, lists: dict[str, str]) -> Recipe
     rule = Rule(columns={**columns} or None, key="{path}:{index}" if keyless else None)
     unused = [item.path for own in items.values() for item in own.values() if item.path not in used]
     rest = {path: "" if path in lists.values() else "ignore" for path in unused}
+    recipe = recipe_for(found, [dict.fromkeys(bundle.arrays, 0) for bundle in found], rule, rest)
+    return merged(recipe, Recipe(fields=_specs(fields, lists)))
+
+
+def _specs(fields: dict[str, Item], lists: dict[str, str]) -> dict[str, FieldSpec]:
     specs = {"image": _picture(fields["image"]) or FieldSpec()}
     for name in filter(fields.__contains__, words.BATCH_LABELS):
         pattern = INSIDE.join(map(literal, lists.get(name, "").split(INSIDE)))
         specs[name] = FieldSpec(kind="label", classes=pattern or None)
-    recipe = recipe_for(found, [dict.fromkeys(bundle.arrays, 0) for bundle in found], rule, rest)
-    return merged(recipe, Recipe(fields=specs))
+    return specs
 
 
 def _raw(inventory: Inventory, paths: list[str], has_coarse: bool) -> Raw:

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from convert.sources.containers.signatures import PICTURE_SUFFIXES
-from convert.sources.guess import splits
+from convert.sources.guess import splits, unnamed
 from convert.sources.guess.bundles import Item
 from convert.values import words
 from convert.values.names import join, leaf, parent
@@ -19,18 +19,30 @@ Arrays = dict[str, Item]
 Groups = dict[str, Arrays]
 
 
-def by_split(items: Iterable[Item], split: str | None) -> dict[str | None, Groups]:
-    """What belongs to no sample goes under the empty key."""
+def by_split(items: list[Item], split: str | None, by_name: bool = False) -> dict[str | None, Groups]:
+    """What belongs to no sample goes under the empty key. With `by_name`, a table names each array as a sample."""
     found: dict[str | None, Arrays] = defaultdict(dict)
-    for item in items:
-        own, name = splits.of_array(item.name)
+    for item, (own, name) in zip(items, _splits([item.name for item in items]), strict=True):
         arrays = found[own or split]
         arrays[item.name if name in arrays else name] = item
-    return {name: _samples(arrays) for name, arrays in found.items()}
+    grouped = {name: _samples(arrays) for name, arrays in found.items()}
+    for own, arrays in found.items():
+        if by_name and list(grouped[own]) == [""] and not any(_is_role(leaf(name)) for name in arrays):
+            grouped[own] = {name: {"data": item} for name, item in arrays.items()}
+    return grouped
+
+
+def _splits(names: list[str]) -> list[tuple[str | None, str]]:
+    """Each name's split, and the rest of it. In the middle of a name, a split counts if another has the same rest."""
+    found = list(map(splits.of_array, names))
+    if any(split for split, _ in found) or not all(map(words.split_in, names)):
+        return found
+    inner = [(words.split_in(name), words.without_split(name)) for name in names]
+    return inner if len({rest for _, rest in inner}) < len(set(inner)) == len(names) else found
 
 
 def _samples(arrays: Arrays) -> Groups:
-    if positional := _positional(arrays):
+    if positional := unnamed.as_fields(_shortened(arrays)):
         return {"": positional}
     groups: Groups = defaultdict(dict)
     for path, item in arrays.items():
@@ -52,17 +64,6 @@ def _are_fields(found: Groups, rest: Arrays) -> bool:
     beside = [path for path, item in rest.items() if item.shape[:1] in lengths and not words.is_statistic(path)]
     labelled = any(words.is_label(path) and not words.is_class_names(path) for path in beside)
     return bool(beside) and (labelled or len(found) <= _MANY)
-
-
-def _positional(arrays: Arrays) -> Arrays:
-    """The fields of `np.savez(file, x, y)`. Unnamed arrays that are alike are samples or parts instead."""
-    forms = {(len(item.shape), item.array.dtype) for item in arrays.values()}
-    if len(forms) < 2 or not all(re.fullmatch(r"arr_\d+", name) for name in arrays):
-        return {}
-    x, y = arrays.get("arr_0"), arrays.get("arr_1")
-    if len(arrays) == 2 and x and y and y.array.dtype.kind in "iu" and y.shape in (x.shape[:1], (*x.shape[:1], 1)):
-        return {"data": x, "label": y}
-    return arrays
 
 
 def _shortened(arrays: Arrays) -> Arrays:
@@ -89,7 +90,9 @@ def _array_per_sample(groups: Groups) -> Groups:
     views = {group: members for group, members in groups.items() if words.has(leaf(group), words.PARTNERS)}
     partners = _partners(roles | views) or _partners(roles)
     others = {group: members for group, members in groups.items() if group not in partners}
-    series = _with_their_like({group: _series(members, len(groups)) for group, members in others.items()}, others)
+    series = _with_their_like(
+        {group: _series(group, members, len(groups)) for group, members in others.items()}, others
+    )
     found: Groups = defaultdict(dict)
     one_group = len(groups.keys() - {""}) == 1
     for group, members in groups.items():
@@ -143,14 +146,26 @@ def _partners(roles: Groups) -> dict[str, dict[str, str]]:
     return {}
 
 
-def _series(members: Arrays, groups: int) -> list[str]:
+def _series(group: str, members: Arrays, groups: int) -> list[str]:
     """The names in one of `groups` that by themselves look like those of samples."""
     numbered = [name for name in members if _NUMBERED.search(name) or name.lower().endswith(PICTURE_SUFFIXES)]
     deep = [name for name, item in members.items() if len(item.shape) != 1]
     digits = bool(numbered) and all(name.isdigit() or name.lower().endswith(PICTURE_SUFFIXES) for name in numbered)
     if (digits and len(numbered) + groups > 2) or (set(numbered) & set(deep) and _same_numbers(numbered)):
         return numbered
-    return deep if len(deep) == len(members) and _are_many_alike(members) else []
+    are_samples = _are_many_alike(members) or _are_numbered_files(group, members, groups)
+    return deep if len(deep) == len(members) and are_samples else []
+
+
+def _are_numbered_files(group: str, members: Arrays, groups: int) -> bool:
+    """However few they are: `cat/img1` beside `dog/img1`, or `p1_img` and `p1_seg` beside `p2_img` and `p2_seg`."""
+    names = list(members)
+    if len({item.file for item in members.values()}) < len(names) or not all(map(_numbers, names)):
+        return False
+    if len(_families(names)) == 1:
+        return groups > 1 and words.could_be_class(leaf(group)) and words.has(names[0], words.CAMERAS | words.DATA)
+    tokens = [re.split(r"[\W_]+", name) for name in names]
+    return _same_numbers(names) and all(any(map(_is_role, own)) for own in tokens)
 
 
 def _are_many_alike(members: Arrays) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import reduce
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from convert.sources.recipe import FieldSpec, Kind
 from convert.values import words
 from convert.values.columns import Column, Entry, first_few
 from convert.values.fields import MismatchError, widen
-from readers.schema import Field, is_picture_shape
+from readers.schema import Field, Shape, is_picture_shape
 
 _SMALLEST_PICTURE, _MOST_LOOKED_AT = 8, 256
+_ANSWERS = ("it is a class label", "it is kept as it is")
 
 
 def of_bundles(
@@ -37,15 +38,17 @@ def of_bundles(
                 arrays[name].append(item.array)
     found = {name: _entry(name, own, sample_axes[name]) for name, own in arrays.items()}
     kinds = {name: _kind(name, found, untyped, pins, trail) for name in found}
-    named = _named_by_classes(found, kinds)
+    if (lone := _lone_number(found)) and _is_label(*found[lone], untyped, pins, trail, named=False):
+        kinds[lone] = "label"
+    named, roles = _named_by_classes(found, kinds), _roles(found, kinds)
     specs = {}
     for name, (field, _) in found.items():
         names = classes if name in named else None
         if kinds[name] == "label":
             names = _enum_names(arrays[name][0]) or names
         kind = None if kinds[name] == default_kind(field) else cast(Kind, kinds[name])
-        if kind or names:
-            specs[name] = FieldSpec(kind=kind, classes=names)
+        if kind or names or name in roles:
+            specs[name] = FieldSpec(kind=kind, classes=names, role=roles.get(name))
     return specs
 
 
@@ -92,19 +95,60 @@ def _array_kind(name: str, found: dict[str, Entry], trail: Trail) -> str:
     return "array"
 
 
-def _is_label(field: Field, column: Column, untyped: bool, pins: Pins, trail: Trail) -> bool:
-    if field.dtype and np.dtype(field.dtype).kind != "f":
-        return np.dtype(field.dtype).kind in "iu"
-    is_text = field.kind == "text"
+def _lone_number(found: dict[str, Entry]) -> str | None:
+    """The one number beside each array, if that is all there is, and its name says nothing."""
+    fields = [field for name, (field, _) in found.items() if name != "key"]
+    numbers = [f for f in fields if f.kind == "array" and f.dtype != "bool" and set(f.shape) <= {1}]
+    if len(fields) != 2 or len(numbers) != 1 or any(words.is_mask(f.name) or f.kind == "text" for f in fields):
+        return None
+    name = numbers[0].name
+    return None if words.has(name, words.QUANTITIES | words.CIRCUMSTANCES | words.SUBJECTS) else name
+
+
+def _is_label(field: Field, column: Column, untyped: bool, pins: Pins, trail: Trail, named: bool = True) -> bool:
+    """`named` means that it is called a label."""
+    kind = np.dtype(field.dtype or str).kind
+    if named and kind not in "fU":
+        return kind in "iu"
     values = [np.asarray(value).item() for value in first_few(column, 1000)]
-    if not values or field.name in pins.arrays or not (is_text or all(float(value).is_integer() for value in values)):
+    is_whole = kind == "U" or (kind != "c" and all(float(value).is_integer() for value in values))
+    if not values or field.name in pins.arrays or not is_whole:
         return False
-    if 2 * len(set(values)) > len(values) and (is_text or not untyped):
+    expected = untyped and named and kind == "f"
+    if not expected and not _repeat(values, least=1 if named else 2):
         return False
-    text = f"{field.name!r} holds {'words' if is_text else 'whole numbers as floats'}"
+    what = {"U": "words", "f": "whole numbers as floats"}.get(kind, "a few whole numbers")
     if untyped:
-        return trail.choose(Weight.OFFER, text, "it is a class label", "it is kept as it is") == 0
-    return trail.choose(Weight.WARN, text, "it is kept as it is", "it is a class label") == 1
+        return trail.choose(Weight.OFFER, f"{field.name!r} holds {what}", *_ANSWERS) == 0
+    return trail.choose(Weight.WARN, f"{field.name!r} holds {what}", *_ANSWERS[::-1]) == 1
+
+
+def _repeat(values: list[object], least: int) -> bool:
+    """Whether there are `least` different values, each of which is there twice on average."""
+    return least <= len(set(values)) <= len(values) / 2
+
+
+def _roles(found: dict[str, Entry], kinds: dict[str, str]) -> dict[str, Literal["picture", "volume"]]:
+    """A mask shows which axes of an array are space. Without one, only a name with a fitting shape does."""
+    if "image" in kinds.values():
+        return {}
+    masks = [found[name][0].shape for name, kind in kinds.items() if kind == "mask"]
+    arrays = [field for name, (field, _) in found.items() if kinds[name] == "array" and not field.role]
+    roles = {field.name: _role(field, masks) for field in arrays if not words.is_mask(field.name)}
+    flat = {found[name][0].shape[:2] for name, role in roles.items() if role == "picture"}
+    return {name: role for name, role in roles.items() if role} if len(flat) < 2 else {}
+
+
+def _role(field: Field, masks: list[Shape]) -> Literal["picture", "volume"] | None:
+    shape = field.shape
+    for mask in masks:
+        if mask in (shape, shape[:-1]):
+            is_flat = is_picture_shape(mask)
+            return None if len(mask) > 3 or (is_flat and len(shape) > 3) else "picture" if is_flat else "volume"
+    if not masks and words.is_image(field.name) and is_picture_shape(shape):
+        return "picture"
+    is_cube = len(shape) == 3 and len(set(shape)) == 1 and (shape[0] or 0) >= _SMALLEST_PICTURE
+    return "volume" if is_cube and not masks else None
 
 
 def _is_picture(field: Field) -> bool:

@@ -82,8 +82,13 @@ def by_folder(found: list[Bundle], trail: Trail) -> list[Bundle]:
     bare = {bundle.split for bundle in found if not _folder(bundle)}
     labels = [None if bundle.split in bare else _folder(bundle) for bundle in found]
     known = sorted(set(filter(None, labels)))
-    if not 1 < len(known) < sum(map(bool, labels)):
+    if len(known) < 2:
         return found
+    if len(known) == sum(map(bool, labels)):
+        text = f"the folders or groups {listed(known)} hold one sample each"
+        weight = Weight.WARN if all(map(words.could_be_class, known)) and len(found[0].arrays) == 1 else Weight.OFFER
+        if not trail.choose(weight, text, "they are not classes", "they are classes"):
+            return found
     trail.because(f"the folders or groups {listed(known)} are classes")
     return _labelled(found, labels)
 

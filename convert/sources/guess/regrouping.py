@@ -9,27 +9,35 @@ from convert.sources.guess.bundles import Bundle
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.pins import Pins
 from convert.values import words
-from convert.values.names import join, parent, stem
+from convert.values.names import join, leaf, parent, stem
 from readers.text import listed
 
 
-def _role(bundle: Bundle) -> tuple[str, str]:
+def _role(key: str) -> tuple[str, str]:
     """The last word of a key that names a field, and the key without it: `x` and `train` for `train_x`."""
-    tokens = re.split(r"([\W_]+)", bundle.key)
+    tokens = re.split(r"([\W_]+)", key)
     for at in reversed(range(0, len(tokens), 2)):
         word = words.without_split(tokens[at])
         if len(words.of(word)) == 1 and (words.is_data(word) or words.is_mask(word)):
             rest = tokens[: at - 1] + tokens[at + 1 :] if at else tokens[2:]  # one separator goes with the word
             return word, "".join(rest)
-    return "", bundle.key
+    return "", key
 
 
 def paired(bundles: list[Bundle]) -> list[Bundle]:
-    """One bundle for files whose names differ only in a field's name, as `train_x.h5` and `train_y.h5` do."""
+    """One bundle for files whose names differ only in a field's name, as `train_x.h5` and `train_y.h5` do.
+
+    The name may be there twice, as in `masks/mask_1.h5`.
+    """
+    found = _paired(bundles, twice=False)
+    return found if len(found) < len(bundles) else _paired(bundles, twice=True)
+
+
+def _paired(bundles: list[Bundle], twice: bool) -> list[Bundle]:
     groups: dict[tuple[str | None, str], list[tuple[str, Bundle]]] = defaultdict(list)
     for bundle in bundles:
-        role, rest = _role(bundle)
-        groups[bundle.split, rest].append((role, bundle))
+        role, rest = _role(bundle.key)
+        groups[bundle.split, _role(rest)[1] if twice else rest].append((role, bundle))
     return [bundle for (split, key), group in groups.items() for bundle in _as_one(split, key, group)]
 
 
@@ -43,6 +51,22 @@ def _as_one(split: str | None, key: str, group: list[tuple[str, Bundle]]) -> lis
     arrays = {name if by_array else role: item for role, bundle in group for name, item in bundle.arrays.items()}
     attributes = {name: value for _, bundle in group for name, value in bundle.attributes.items()}
     return [Bundle(split, key, parent(key), arrays, attributes)]
+
+
+def as_variables(bundles: list[Bundle], trail: Trail) -> list[Bundle]:
+    """Many stacks of one shape, each named by a word, may be the fields of their samples just as a few are."""
+    first, names = bundles[0].first, [leaf(bundle.key) for bundle in bundles]
+    forms = {(own.split, parent(own.key), tuple(own.arrays), own.first.shape) for own in bundles}
+    named = all(leaf(own.first.name) == name for own, name in zip(bundles, names, strict=True))
+    if len(bundles) == 1 or len(forms) > 1 or not named or re.search(r"\d", "".join(names)):
+        return bundles
+    if not axes.could_be_stack(first) or first.array.dtype == "uint8":
+        return bundles
+    weight = Weight.OFFER if len({bundle.first.file for bundle in bundles}) == 1 else Weight.ASK
+    if trail.choose(weight, f"{listed(names)} could be fields or samples", "they are fields", "they are not fields"):
+        return bundles
+    arrays = {name: bundle.first for name, bundle in zip(names, bundles, strict=True)}
+    return [replace(bundles[0], key=parent(bundles[0].key), arrays=arrays)]
 
 
 def are_by_class(bundles: list[Bundle], pins: Pins, trail: Trail) -> bool:
