@@ -195,6 +195,20 @@ def test_dicom_series_convert_in_spatial_order_and_without_the_patient(src, dst)
     assert b"Jane" not in written and b"19700101" not in written
 
 
+def test_dicom_slices_are_samples_where_a_table_names_each(src):
+    save(src, {f"scans/id_{n}f.dcm": scan(n // 3, n) for n in range(6)})
+    assert len(load(src)["train"]["image"]) == 2 and len(load(src, reading=2)["train"]["image"]) == 6
+    data = load(save(src, {"labels.csv": "id,label\n" + "".join(f"id_{n}f,{NAMES[n]}\n" for n in range(6)[::-1])}))
+    assert_same(data["train"]["image"], [X[n, ..., n // 3].astype("u2") for n in range(6)])
+    assert list(data.labels().values()) == NAMES[:6] and roles(data) == {"image": "picture"} and not data.warnings
+
+
+def test_flags_and_tables_apply_to_pickles(src):
+    save(src, {"a.pkl": VOLUMES[0], "b.pkl": VOLUMES[1], "labels.csv": "file,label\nb.pkl,bee\na.pkl,ant\n"})
+    assert load(src).labels() == {"a": "ant", "b": "bee"}
+    assert_same(load(src, sample_axis=2, labels="none")["train"]["a"][7], VOLUMES[0, ..., 7])
+
+
 def test_raw_records_by_recipe(src):
     write(src, {"a.dat": b"head" + b"".join(int(y).to_bytes(2) + x.tobytes() for x, y in zip(X, Y, strict=True))})
     raw = '[[raw]]\nmatch = "a.dat"\nheader = 4\nrecord = { label = ">int16", image = "uint8 8x10x3" }\n'

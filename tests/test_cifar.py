@@ -140,7 +140,7 @@ def test_no_code_runs_from_a_pickle(src, tmp_path):
         ("data_batch_2", batch(2)[:4000], "cut short"),
         ("data_batch_2", b"", "empty"),
         ("data_batch_2", b"<!DOCTYPE html><html>", "HTML"),
-        ("data_batch_2", pickle.dumps([1, 2]), "does not hold a dict"),
+        ("data_batch_2", pickle.dumps([1, 2]), "is not a CIFAR batch"),
         ("data_batch_2", pickle.dumps({"weights": np.zeros(3)}), "'weights'"),
         ("data_batch_2", pickle.dumps({"data": rows(2), "labels": [1]}), "2 pictures but 1 labels"),
         ("data_batch_2", pickle.dumps({"data": rows(1)[:, :3000], "labels": [1]}), "square RGB"),

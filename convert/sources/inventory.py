@@ -113,13 +113,14 @@ class Inventory:
             if path in self.impostors:
                 raise DatasetError(f"{self.tree.shown(path)}: {self.impostors[path]}.")
 
-    def containers(self, paths: Sequence[str], raw: Raw | None = None) -> list[Container]:
+    def containers(self, paths: Sequence[str], raw: Raw | None = None, slices: bool = False) -> list[Container]:
+        """With `slices`, a DICOM file is opened without the rest of its series."""
         self.expect_genuine(paths)
-        how = raw and (tuple(raw.record.items()), raw.header)
+        how = (tuple(raw.record.items()), raw.header) if raw else slices
         new = [path for path in paths if (path, how) not in self._opened]
         self.tree.seekable([path for path in new if self.types[path] != "shard"])
         for path in new:
-            found = open_raw(self.blob(path), raw.record, raw.header) if raw else self._open(path)
+            found = open_raw(self.blob(path), raw.record, raw.header) if raw else self._open(path, slices)
             # Opening an array can mean unpacking it to scratch space.
             arrays = [replace(array, open=cache(array.open)) for array in found.arrays]
             self._opened[path, how] = replace(found, arrays=arrays)
@@ -128,13 +129,13 @@ class Inventory:
     def container(self, path: str) -> Container:
         return self.containers([path])[0]
 
-    def _open(self, path: str) -> Container:
+    def _open(self, path: str, slices: bool) -> Container:
         kind, scratch = self.types[path], self.tree.scratch
         if kind == "binary":
             raise DatasetError(
                 f"{self.tree.shown(path)}: has no signature. State its layout under [[raw]] in a recipe."
             )
-        if kind == "dicom":
+        if kind == "dicom" and not slices:
             return self.series[path]
         module = importlib.import_module(f"convert.sources.containers.{_MODULES.get(kind, kind)}")
         if kind == "shard":

@@ -62,6 +62,7 @@ class Ledger:
         self.places: dict[str, int] = {}  # the order of the arrays in their files
         self.windows_tables: set[str] = set()  # those that were read as Windows-1252
         self._columns: set[str] = set()  # the arrays that were read as the columns of tables
+        self._slices = recipe.slices
         self._raw = [(Pattern(raw.match, "[[raw]] `match`"), raw) for raw in recipe.raw]
         self._ignore = [Pattern(text, "`ignore`") for text in recipe.ignore]
         self._bases = list(accumulate(reversed(inventory.wrappers), lambda inner, name: f"{name}/{inner}", initial=""))
@@ -116,11 +117,12 @@ class Ledger:
             if path in self.opened or not (is_container or self._raw) or not self._fits(test, path):
                 continue
             raw = next((at for at, (own, _) in enumerate(self._raw) if self._fits(own.match, path)), None)
-            if raw is not None or (is_container and not self.inventory.is_later_slice(path)):
+            if raw is not None or (is_container and not self._is_later_slice(path)):
                 groups.setdefault(raw, []).append(path)
         opened: dict[str, Container] = {}
         for raw, own in groups.items():
-            opened |= zip(own, self.inventory.containers(own, None if raw is None else self._raw[raw][1]), strict=True)
+            layout = None if raw is None else self._raw[raw][1]
+            opened |= zip(own, self.inventory.containers(own, layout, self._slices), strict=True)
         self._add_arrays({path: opened[path] for path in sorted(opened, key=natural)})
 
     def _add_arrays(self, opened: dict[str, Container]) -> None:
@@ -166,7 +168,10 @@ class Ledger:
         kind = self.inventory.types[path]
         if path in self.opened or (kind == "shard" and kind not in read):
             return False
-        return kind not in read or not self.inventory.is_later_slice(path)
+        return kind not in read or not self._is_later_slice(path)
+
+    def _is_later_slice(self, path: str) -> bool:
+        return not self._slices and self.inventory.is_later_slice(path)
 
 
 def _paths(items: Folders) -> list[str]:

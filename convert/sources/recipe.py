@@ -90,6 +90,7 @@ class Recipe(_Part, frozen=True, kw_only=True):
     dataset: str | None = None
     encoding: str | None = None
     order: Literal["folders", "natural", "listed"] | None = None
+    slices: bool = False
     ignore: tuple[str, ...] = ()
     attributes: tuple[str, ...] = ()
     pick: tuple[str, ...] = ()

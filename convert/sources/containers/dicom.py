@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -13,7 +14,7 @@ from convert.sources.containers.flat import Flat, to_scratch
 from convert.sources.containers.stored import Container, Stored
 from convert.sources.files.blobs import Blob
 from convert.values.columns import Column
-from convert.values.names import natural
+from convert.values.names import leaf, natural
 from readers.schema import Array, Indices, Values
 from readers.text import counted
 
@@ -28,7 +29,10 @@ Frame = tuple[Picture, int]
 
 
 def open_container(blob: Blob, scratch: str) -> Container:
-    return open_folder([blob], scratch)
+    """One file without the rest of its series, under the empty path."""
+    whole = open_folder([blob], scratch)
+    arrays = [replace(array, path="") for array in whole.arrays]
+    return replace(whole, arrays=arrays, attributes={"": whole.attributes.get(leaf(blob.name), {})})
 
 
 def open_folder(blobs: Sequence[Blob], scratch: str) -> Container:

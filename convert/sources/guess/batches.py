@@ -5,14 +5,13 @@ import re
 
 import numpy as np
 
-from convert.sources.guess import arrays, regrouping, splits
+from convert.sources.guess import regrouping, splits
 from convert.sources.guess.bundles import Bundle, Item, all_items, items_of, key_of
 from convert.sources.guess.claims import ignoring, literal, merged
 from convert.sources.guess.spelling import recipe_for
 from convert.sources.guess.trail import Trail
 from convert.sources.inventory import Inventory
 from convert.sources.patterns import INSIDE
-from convert.sources.pins import Pins
 from convert.sources.recipe import FieldSpec, Raw, Recipe, Rule
 from convert.sources.tables.class_lists import read_class_names
 from convert.values import words
@@ -63,8 +62,6 @@ def are_batches(inventory: Inventory) -> bool:
 
 
 def read_batches(inventory: Inventory, trail: Trail) -> Recipe:
-    if not are_batches(inventory):
-        return arrays.read_arrays(inventory, inventory.paths("pickled"), False, Pins(), trail)
     paths = paths_of(inventory) or inventory.paths("binary")
     _expect_one_set(inventory, paths)
     folder = min(map(parent, paths))

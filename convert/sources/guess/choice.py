@@ -37,6 +37,7 @@ _GROUPS = {
     "webdataset": ("shard",),
 }
 _LESSER = list(_GROUPS)[5:]
+_READ_AS_ARRAYS = {"arrays": (*_GROUPS["arrays"], "matlab", "idx"), "cifar": ("pickled",)}
 
 
 def guess(inventory: Inventory, pins: Pins, split: str | None, trail: Trail) -> Recipe:
@@ -45,7 +46,8 @@ def guess(inventory: Inventory, pins: Pins, split: str | None, trail: Trail) -> 
         pins.expect_applicable("dataset", inventory.tree.name)
         return _dataset(inventory, pins)
     group = _group(inventory, pins, trail)
-    pins.expect_applicable(_kind(group), inventory.tree.name)
+    are_arrays = group == "cifar" and not batches.are_batches(inventory)
+    pins.expect_applicable("arrays" if are_arrays else _kind(group), inventory.tree.name)
     return merged(_read(inventory, group, split, pins, trail), _documents(inventory, pins))
 
 
@@ -55,16 +57,17 @@ def _kind(group: str) -> str:
 
 
 def _read(inventory: Inventory, group: str, split: str | None, pins: Pins, trail: Trail) -> Recipe:
-    if group == "cifar":
+    if group == "cifar" and batches.are_batches(inventory):
         return batches.read_batches(inventory, trail)
     if group in ("lmdb", "parquet", "tfrecord", "webdataset", "tables of pixels"):
         return records.read_records(inventory, _GROUPS[group][0], split, pins, trail)
     if group == "images":
         recipe = files.read_files(inventory, inventory.files["picture"], "picture", pins, trail)
     elif group == "volumes" and pins.axis in (None, "none"):
-        recipe = files.read_files(inventory, _volumes(inventory), "array", pins, trail)
+        slices = _are_slices(inventory, pins, trail)
+        recipe = edited(files.read_files(inventory, _volumes(inventory, slices), "array", pins, trail), slices=slices)
     else:
-        paths = inventory.paths(*(_GROUPS[group] + (("matlab", "idx") if group == "arrays" else ())))
+        paths = inventory.paths(*_READ_AS_ARRAYS.get(group, _GROUPS[group]))
         recipe = arrays.read_arrays(inventory, paths, _are_named_by_table(inventory, paths, pins), pins, trail)
     return (_files_with_tables if group in ("images", "volumes") else _arrays_with_tables)(
         inventory, recipe, pins, trail
@@ -104,9 +107,20 @@ def _dataset(inventory: Inventory, pins: Pins) -> Recipe:
     return Recipe(dataset=folder)
 
 
-def _volumes(inventory: Inventory) -> Folders:
+def _are_slices(inventory: Inventory, pins: Pins, trail: Trail) -> bool:
+    """Whether each file of a DICOM series is a sample. A table that names them one by one shows it."""
+    later = list(filter(inventory.is_later_slice, inventory.paths("dicom")))
+    if not later:
+        return False
+    named = len(set(map(stem, later))) == len(later) and _are_named_by_table(inventory, later, pins)
+    answers = ("each series is a volume", "each DICOM file is a sample")
+    text = "the DICOM files make up series"
+    return trail.choose(Weight.OFFER, text, *answers[:: -1 if named else 1]) != named
+
+
+def _volumes(inventory: Inventory, slices: bool) -> Folders:
     found: Folders = {}
-    for path in sorted([*inventory.paths("nifti"), *inventory.series]):
+    for path in sorted([*inventory.paths("nifti"), *(inventory.paths("dicom") if slices else inventory.series)]):
         found.setdefault(parent(path), []).append(leaf(path))
     if not found:
         raise DatasetError(f"{inventory.tree.name}: none of its DICOM files holds pixels.")

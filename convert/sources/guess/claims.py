@@ -195,6 +195,7 @@ def merged(*recipes: Recipe) -> Recipe:
         maps = {name: whole.map.get(name, {}) | values for name, values in recipe.map.items() if values}
         whole = Recipe(
             order=whole.order or recipe.order,
+            slices=whole.slices or recipe.slices,
             ignore=whole.ignore + recipe.ignore,
             attributes=whole.attributes + recipe.attributes,
             raw=whole.raw + recipe.raw,
