@@ -4,7 +4,7 @@ import argparse
 import compileall
 from pathlib import Path
 
-from benchmarks import cold, conversion, peers, planning, reading, remote, report, resuming, scale, training
+from benchmarks import cold, containers, conversion, peers, planning, reading, remote, report, resuming, scale, training
 from benchmarks.data import Data
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
     "cifar": [conversion.cifar],
     "photos": [conversion.photos, conversion.verification],
     "sources": [conversion.awkward_hdf5, conversion.listing, planning.many_classes, planning.unmatched_rows],
+    "containers": [containers.containers],
     "resuming": [resuming.repeated_shards],
     "cold": [cold.disk],
     "s3": [remote.s3],

@@ -1,4 +1,7 @@
-"""Converting each kind of container, against its own library doing no more than read it."""
+"""Converting each kind of container, against its own library doing no more than read it.
+
+Both sides are timed after their imports, which for TensorFlow take longer than the reading.
+"""
 
 import gzip
 import struct
@@ -10,30 +13,36 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks.conversion import _fresh, _time
 from benchmarks.data import Data
-from benchmarks.harness import DSFERRY, MB, Figure, bounded, files_in, medians, ratio, remove, run
+from benchmarks.harness import DSFERRY, MB, Figure, files_in, medians, ratio, read_once, remove, run
 
 _WRITE_TFRECORD = """
 import io, sys
 import numpy as np, tensorflow as tf
 from PIL import Image
-rng, folder, count = np.random.default_rng(0), sys.argv[1], int(sys.argv[2])
-Image.fromarray(rng.integers(0, 256, (224, 224, 3), np.uint8)).save(jpeg := io.BytesIO(), "JPEG")
+rng, folder, size, side = np.random.default_rng(0), sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).save(jpeg := io.BytesIO(), "JPEG")
 for shard in range(4):
     with tf.io.TFRecordWriter(f"{folder}/train-{shard:05d}-of-00004") as writer:
-        for n in range(count // 4):
+        for n in range(size // jpeg.tell() // 4):
             image, label = {"bytes_list": {"value": [jpeg.getvalue()]}}, {"int64_list": {"value": [n % 10]}}
             features = {"image": image, "label": label}
             writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
 """
 _READ_TFRECORD = """
-import tensorflow as tf
 features = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
 for batch in tf.data.TFRecordDataset(paths).batch(256):
     tf.io.parse_example(batch, features)
 """
-_FILES = "import pathlib, sys\npaths = sorted(str(p) for p in pathlib.Path(sys.argv[1]).rglob('*') if p.is_file())\n"
+_TIMED = """
+import pathlib, sys, time
+import numpy, {modules}
+paths = sorted(str(path) for path in pathlib.Path(sys.argv[1]).rglob("*") if path.is_file())
+began = time.perf_counter()
+{code}
+print(time.perf_counter() - began)
+"""
+_CONVERT = "convert.convert(*sys.argv[1:])"
 
 
 def _pixels(*shape: int, levels: int = 64, dtype: str = "uint8") -> np.ndarray:
@@ -83,8 +92,8 @@ def _dicom(folder: Path, size: int) -> None:
         scan.save_as(folder / f"scan_{series}/{depth:03d}.dcm")
 
 
-def _tfrecord(folder: Path, size: int) -> None:
-    run(sys.executable, "-c", _WRITE_TFRECORD, folder, size // 30_000)
+def _tfrecord(side: int, folder: Path, size: int) -> None:
+    run(sys.executable, "-c", _WRITE_TFRECORD, folder, size, side)
 
 
 def _pixel_csv(folder: Path, size: int) -> None:
@@ -94,37 +103,60 @@ def _pixel_csv(folder: Path, size: int) -> None:
         file.writelines([rows] * (size // len(rows)))
 
 
-def _each(module: str, statement: str) -> str:
-    return f"import numpy, {module}\nfor path in paths: {statement}"
+def _each(statement: str) -> str:
+    return f"for path in paths: {statement}"
 
 
 # How to make each kind, the library that reads it, and the code with which it does.
 KINDS = {
-    "idx": (_idx, "gzip", _each("gzip", "numpy.frombuffer(gzip.open(path).read(), 'u1')")),
-    "MATLAB v7": (_matlab, "scipy", _each("scipy.io", "scipy.io.loadmat(path)")),
-    "MATLAB v7.3": (_matlab_73, "h5py", _each("h5py", "[array[()] for array in h5py.File(path).values()]")),
-    "NIfTI": (_nifti, "nibabel", _each("nibabel", "numpy.asarray(nibabel.load(path).dataobj)")),
+    "idx": (_idx, "gzip", _each("numpy.frombuffer(gzip.open(path).read(), 'u1')")),
+    "MATLAB v7": (_matlab, "scipy.io", _each("scipy.io.loadmat(path)")),
+    "MATLAB v7.3": (_matlab_73, "h5py", _each("[array[()] for array in h5py.File(path).values()]")),
+    "NIfTI": (_nifti, "nibabel", _each("numpy.asarray(nibabel.load(path).dataobj)")),
     "DICOM": (
         _dicom,
         "pydicom",
-        _each("pydicom", "scan = pydicom.dcmread(path); pydicom.pixels.apply_rescale(scan.pixel_array, scan)"),
+        _each("scan = pydicom.dcmread(path); pydicom.pixels.apply_rescale(scan.pixel_array, scan)"),
     ),
-    "TFRecord": (_tfrecord, "tf.data", _READ_TFRECORD),
-    "pixel CSV": (_pixel_csv, "numpy", _each("sys", "numpy.loadtxt(path, 'u1', delimiter=',', skiprows=1)")),
+    "TFRecord of 30 kB photos": (partial(_tfrecord, 224), "tensorflow as tf", _READ_TFRECORD),
+    "TFRecord of 1 kB pictures": (partial(_tfrecord, 32), "tensorflow as tf", _READ_TFRECORD),
+    "pixel CSV": (_pixel_csv, "numpy", _each("numpy.loadtxt(path, 'u1', delimiter=',', skiprows=1)")),
 }
 
 
-def containers(data: Data, size: int = 300_000_000) -> Iterator[Figure]:
-    out = data.work / "written"
-    for name, (make, library, code) in KINDS.items():
-        source, needed = data.made(f"container{make.__name__}-{size}")
-        if needed:
-            source.mkdir()
-            make(source, size)
-        ours = (*DSFERRY, "convert", source, out)
-        theirs = (sys.executable, "-c", _FILES + code, source)
-        times = medians({"ours": partial(_time, out, source, *ours), "theirs": partial(_time, out, source, *theirs)}, 3)
-        stored = sum(path.stat().st_size for path in files_in(source)) / MB
-        yield ratio(f"convert {name}", stored / times["ours"], library, stored / times["theirs"], " MB/s", least=0.7)
-        yield bounded("its peak resident memory", _fresh(out, source, *ours, watch=True).resident / MB, " MB", 300)
+def _source(data: Data, name: str, size: int) -> Path:
+    source, needed = data.made(f"container-{name.replace(' ', '-')}-{size}")
+    if needed:
+        source.mkdir()
+        KINDS[name][0](source, size)
+    return source
+
+
+def _seconds(modules: str, code: str, source: Path, out: Path) -> float:
     remove(out)
+    read_once(files_in(source))
+    return float(run(sys.executable, "-c", _TIMED.format(modules=modules, code=code), source, out).json())
+
+
+def _private_memory(source: Path, out: Path) -> float:
+    """Pages of files that are mapped do not count, since the system takes them back at need."""
+    remove(out)
+    return run(*DSFERRY, "convert", source, out, watch=True).private / MB
+
+
+def measured(data: Data, name: str, size: int, rounds: int) -> Iterator[Figure]:
+    (_, library, code), out = KINDS[name], data.work / "written"
+    source, tenth = _source(data, name, size), _source(data, name, size // 10)
+    ours = partial(_seconds, "convert.pipeline", _CONVERT, source, out)
+    times = medians({"ours": ours, "theirs": partial(_seconds, library, code, source, out)}, rounds)
+    stored = sum(path.stat().st_size for path in files_in(source)) / MB
+    speeds = stored / times["ours"], library.split()[0], stored / times["theirs"]
+    yield ratio(f"convert {name}", *speeds, " MB/s", least=0.7)
+    memory = _private_memory(source, out), "a tenth of it", _private_memory(tenth, out)
+    yield ratio("its peak private memory", *memory, " MB", most=1.5)
+    remove(out)
+
+
+def containers(data: Data) -> Iterator[Figure]:
+    for name in KINDS:
+        yield from measured(data, name, 400_000_000, rounds=3)

@@ -199,6 +199,10 @@ def _column(file: str, path: str, values: list[Any]) -> Stored:
         return texts(file, path, list(map(_text, values)))
     if whole := _as_numbers(values or np.zeros(0, np.int64)):
         return Stored(file, path, whole.shape, whole.dtype, whole.open)
+    return _arrays(file, path, values)
+
+
+def _arrays(file: str, path: str, values: list[Any]) -> Stored:
     arrays = list(filter(None, map(_as_numbers, values)))
     filled = [array for array in arrays if 0 not in array.shape]
     if len(arrays) < len(values) or len({len(array.shape) for array in filled}) != 1:

@@ -117,12 +117,15 @@ def _is_plural(bundle: Bundle, several: bool) -> bool:
     return not in_folder and any(map(words.is_plural, words.of(name)))
 
 
+def _has_one_label(bundle: Bundle, main: Item) -> bool:
+    labels = [item for own, item in bundle.arrays.items() if words.is_label(own) and item is not main]
+    return any(set(item.shape) <= {1} for item in labels) or any(map(words.is_label, bundle.attributes))
+
+
 def _of_several(bundles: list[Bundle], plural: bool, trail: Trail) -> int | None:
     bundle = bundles[0]
     name, main = _main(bundle)
-    labels = [item for own, item in bundle.arrays.items() if words.is_label(own) and item is not main]
-    one_label = any(set(item.shape) <= {1} for item in labels) or any(map(words.is_label, bundle.attributes))
-    if one_label or (_is_picture(name, main) and not plural):
+    if _has_one_label(bundle, main) or (_is_picture(name, main) and not plural):
         return None
     shapes = {_main(other)[1].shape for other in bundles}
     same_rest = len({shape[1:] for shape in shapes}) == 1

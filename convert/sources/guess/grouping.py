@@ -148,13 +148,18 @@ def _partners(roles: Groups) -> dict[str, dict[str, str]]:
 
 def _series(group: str, members: Arrays, groups: int) -> list[str]:
     """The names in one of `groups` that by themselves look like those of samples."""
-    numbered = [name for name in members if _NUMBERED.search(name) or name.lower().endswith(PICTURE_SUFFIXES)]
+    numbered = [name for name in members if _NUMBERED.search(name) or _is_plainly_a_sample(name)]
     deep = [name for name, item in members.items() if len(item.shape) != 1]
-    digits = bool(numbered) and all(name.isdigit() or name.lower().endswith(PICTURE_SUFFIXES) for name in numbered)
+    digits = bool(numbered) and all(map(_is_plainly_a_sample, numbered))
     if (digits and len(numbered) + groups > 2) or (set(numbered) & set(deep) and _same_numbers(numbered)):
         return numbered
-    are_samples = _are_many_alike(members) or _are_numbered_files(group, members, groups)
-    return deep if len(deep) == len(members) and are_samples else []
+    if len(deep) < len(members):
+        return []
+    return deep if _are_many_alike(members) or _are_numbered_files(group, members, groups) else []
+
+
+def _is_plainly_a_sample(name: str) -> bool:
+    return name.isdigit() or name.lower().endswith(PICTURE_SUFFIXES)
 
 
 def _are_numbered_files(group: str, members: Arrays, groups: int) -> bool:

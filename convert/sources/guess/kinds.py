@@ -31,12 +31,7 @@ def of_bundles(
     trail: Trail,
 ) -> dict[str, FieldSpec]:
     """What the recipe must say of each field. `untyped` means that the format's labels are floats or text as a rule."""
-    arrays, sample_axes = defaultdict[str, list[Stored]](list), Axes()
-    for bundle, own in zip(bundles, axes, strict=True):
-        for name, item in bundle.arrays.items():
-            if sample_axes.setdefault(name, own[name]) == own[name]:
-                arrays[name].append(item.array)
-    found = {name: _entry(name, own, sample_axes[name]) for name, own in arrays.items()}
+    arrays, found = _by_field(bundles, axes)
     kinds = {name: _kind(name, found, untyped, pins, trail) for name in found}
     if (lone := _lone_number(found)) and _is_label(*found[lone], untyped, pins, trail, named=False):
         kinds[lone] = "label"
@@ -50,6 +45,15 @@ def of_bundles(
         if kind or names or name in roles:
             specs[name] = FieldSpec(kind=kind, classes=names, role=roles.get(name))
     return specs
+
+
+def _by_field(bundles: list[Bundle], axes: list[Axes]) -> tuple[dict[str, list[Stored]], dict[str, Entry]]:
+    arrays, sample_axes = defaultdict[str, list[Stored]](list), Axes()
+    for bundle, own in zip(bundles, axes, strict=True):
+        for name, item in bundle.arrays.items():
+            if sample_axes.setdefault(name, own[name]) == own[name]:
+                arrays[name].append(item.array)
+    return arrays, {name: _entry(name, own, sample_axes[name]) for name, own in arrays.items()}
 
 
 def _entry(name: str, arrays: list[Stored], axis: int | None) -> Entry:
@@ -111,8 +115,7 @@ def _is_label(field: Field, column: Column, untyped: bool, pins: Pins, trail: Tr
     if named and kind not in "fU":
         return kind in "iu"
     values = [np.asarray(value).item() for value in first_few(column, 1000)]
-    is_whole = kind == "U" or (kind != "c" and all(float(value).is_integer() for value in values))
-    if not values or field.name in pins.arrays or not is_whole:
+    if not values or field.name in pins.arrays or not all(map(_is_word_or_whole, values)):
         return False
     expected = untyped and named and kind == "f"
     if not expected and not _repeat(values, least=1 if named else 2):
@@ -121,6 +124,10 @@ def _is_label(field: Field, column: Column, untyped: bool, pins: Pins, trail: Tr
     if untyped:
         return trail.choose(Weight.OFFER, f"{field.name!r} holds {what}", *_ANSWERS) == 0
     return trail.choose(Weight.WARN, f"{field.name!r} holds {what}", *_ANSWERS[::-1]) == 1
+
+
+def _is_word_or_whole(value: object) -> bool:
+    return isinstance(value, str | int) or (isinstance(value, float) and value.is_integer())
 
 
 def _repeat(values: list[object], least: int) -> bool:
