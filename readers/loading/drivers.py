@@ -1,5 +1,6 @@
 """Who is driving a loader. Trainers do not say, so this module, and no other, looks at the call stack."""
 
+import math
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -15,12 +16,22 @@ def lightning_trainer() -> Any:
     return frame and frame.f_locals.get("self")
 
 
-def lightning_steps_done() -> int:
-    """If Lightning is asking for a batch to train on, how many steps of this epoch it counts as done. Otherwise 0."""
+def lightning_steps() -> tuple[int, float]:
+    """If Lightning is training, how many steps of this epoch it counts as done, and of how many."""
     trainer = lightning_trainer()
     if trainer is None or not trainer.training:
-        return 0
-    return trainer.fit_loop.epoch_loop.batch_progress.current.completed
+        return 0, math.inf
+    return trainer.fit_loop.epoch_loop.batch_progress.current.completed, trainer.num_training_batches
+
+
+def without_empty_epochs(epoch: int) -> int:
+    """With `max_steps`, Lightning spends an epoch's number on nothing whenever it resumes from the end of one."""
+    trainer = lightning_trainer()
+    if trainer is None or trainer.max_steps == -1 or not 0 < trainer.num_training_batches < math.inf:
+        return epoch
+    steps, each = trainer.fit_loop.epoch_loop.batch_progress, trainer.num_training_batches
+    full_epochs, rest = divmod(steps.total.processed, each)
+    return min(epoch, full_epochs) if rest == steps.current.processed % each else epoch
 
 
 def accelerator() -> Any:

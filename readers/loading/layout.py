@@ -11,17 +11,19 @@ from readers.source import HasFields, chosen_fields
 from readers.transforms.steps import Step, Transform, output_schema
 
 AsDict = bool | Mapping[str, str]
+_USUAL_TUPLES = (("image", "label"), ("image", "boxes", "box_labels"), ("image", "mask"), ("image", "boxes"))
 
 
 def tuple_fields(source: HasFields, fields: Sequence[str] | None) -> list[str]:
     if fields is not None:
         return [field.name for field in chosen_fields(source, fields)]
     names = [name for name in source.schema if name != "key"]
-    if "image" in names and "label" in names:
-        return ["image", "label"]
-    if not 1 <= len(names) <= 2:
-        raise DatasetError(f"{source.path}: say which of {list(source.schema)} to yield, with fields=[...].")
-    return names
+    if 1 <= len(names) <= 2 and names != ["label", "image"]:
+        return names
+    for usual in _USUAL_TUPLES:
+        if set(usual) <= set(names):
+            return list(usual)
+    raise DatasetError(f"{source.path}: say which of {list(source.schema)} to yield, with fields=[...].")
 
 
 class Layout:

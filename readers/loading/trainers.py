@@ -43,7 +43,7 @@ class DrivenByTrainers(ABC):
         return next(self._skipped_pass)
 
     def _tell_epoch(self, epoch: int) -> None:
-        self._cursor.set_epoch(epoch)
+        self._cursor.set_epoch(drivers.without_empty_epochs(epoch))
         self._was_told_epoch = True
 
     def _empty_steps(self) -> Iterator[list[int]]:
@@ -71,20 +71,22 @@ class DrivenByTrainers(ABC):
         return drivers.lightning_trainer() is not None
 
     def _catch_up_with_trainer(self) -> None:
-        """Lightning restores its own count of steps, but not our state if `estimated_stepping_batches` was read."""
+        """Go to the step that Lightning has restored. Our state is not, if `estimated_stepping_batches` was read."""
         was_told, self._was_told_epoch = self._was_told_epoch, False
-        done = drivers.lightning_steps_done() if was_told else 0
+        done, count = drivers.lightning_steps()
         (epoch, position), whole = self._cursor.upcoming, self._schedule(0)
-        if not done or not len(whole):
+        if not was_told or not done or not len(whole):
             return
-        if not position:
+        if done >= count:
+            self._cursor.move(epoch, whole.length)
+        elif position in (0, whole.position(done + 1)):  # the second, if an error ended the last step
             # Beside a longer loader, this one is passed over several times in an epoch.
             passes, step = divmod(done, len(whole))
             self._cursor.move(epoch + passes, whole.position(step))
-        elif (lost := len(self._schedule(position)) - max(0, len(whole) - done)) > 0 and done < len(whole):
+        elif done < len(whole) < done + len(self._schedule(position)):
             warnings.warn(
                 f"Lightning counts {done} steps of this epoch as done, but they were smaller than today's, so it will "
-                f"leave out the last {lost}. To change the batch size or the ranks, resume from the end of an epoch.",
+                "end the epoch early. To change the batch size or the ranks, resume from the end of an epoch.",
                 RuntimeWarning,
                 stacklevel=1,
             )
