@@ -150,7 +150,7 @@ def _report(
         format=store.manifest.format,
         source_kind=store.manifest.source.get("kind", ""),
         splits=summarise(store.manifest),
-        skipped=read_skipped(store),
+        skipped=written.skipped() if written else read_skipped(store),
         dropped=store.manifest.source.get("dropped", 0),
         notes=recorder.notes,
         warnings=recorder.warnings,

@@ -1,5 +1,6 @@
 """Running a command, and turning whatever it raises into a message and an exit code."""
 
+import gc
 import os
 import sys
 import traceback
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     # No command multiplies matrices, and starting a thread for each core slows numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Listings and tables make millions of objects that all stay, and the collector would keep going over them.
+    gc.set_threshold(100_000)
     try:
         return int(dsferry.main(arguments, "dsferry", standalone_mode=False) or DONE)
     except click.ClickException as error:

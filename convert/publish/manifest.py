@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from convert.publish.commit import PENDING
@@ -27,7 +27,7 @@ def write_manifest(
     **records: dict[str, Any],
 ) -> Manifest:
     """`splits` lack only their fingerprints. `records` are the manifest's source, options and attributes."""
-    lines = b"".join(json.dumps(asdict(item)).encode() + b"\n" for item in skipped)
+    lines = b"".join(json.dumps(vars(item)).encode() + b"\n" for item in skipped)
     if lines:
         destination.write(f"{PENDING}/{SKIPPED}", lines)
     files = (FileEntry(SKIPPED, len(lines), bytes_digest(lines)),) if lines else ()

@@ -182,7 +182,9 @@ class Inventory:
 
     def table(self, path: str, rule: Rule) -> Table:
         """Raises TableError."""
-        columns = [rule.key, *rule.named.values()] if rule.header is None else rule.key
+        # The columns that a rule names settle what it leaves unsaid of the dialect. A first column may lack a heading.
+        is_stated = rule.header is not None and rule.delimiter not in (None, " ")
+        columns = rule.key == 1 if is_stated else [rule.key, *rule.named.values()] if rule.header is None else rule.key
         how = (path, rule.format, rule.at, rule.delimiter, rule.header, rule.skip, str(columns))
         if how not in self._tables:
             if self.blob(path).size > limits.TABLE_BYTES:
