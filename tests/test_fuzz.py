@@ -1,13 +1,16 @@
 """Seeded mutations of valid inputs: only our own errors may come out. `make fuzz` runs many more rounds."""
 
 import contextlib
+import copy
 import io
 import json
 import os
 import pickle
 import random
+import tomllib
 import zipfile
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -16,8 +19,10 @@ import readers
 from convert.options import Options
 from convert.shards.plan import make_plan
 from convert.sources.origin import Origin
+from convert.sources.recipe import FieldSpec, Recipe, Rule
 from readers import manifest
-from tests.support import converted, encode, numbered, pixels, tar_bytes, write
+from readers.schema import KINDS
+from tests.support import converted, encode, h5, numbered, pixels, tar_bytes, write
 from tests.test_packed import datum, environment
 from tests.test_tables import FORMS, IMAGES
 
@@ -49,9 +54,9 @@ def mutations(data, seed, hot=None):
         yield bytes(changed)
 
 
-def read_source(src, scratch):
+def read_source(src, scratch, recipe=None):
     with contextlib.suppress(readers.DatasetError):
-        options = Options(on_error="skip")
+        options = Options(on_error="skip", recipe=recipe)
         for plan in make_plan(Origin(src, options, str(scratch)).source, options):
             for positions in plan.batches():
                 batch = plan.read(positions)
@@ -126,6 +131,89 @@ def test_image_headers(src, tmp_path, kind):
     fuzz_file(src, "a.jpg", encode(pixels(0, 2, 2), kind, exif=b"Exif\0\0II*\0\x08\0\0\0\0\0\0\0\0\0"), tmp_path)
 
 
+def places(node):
+    """Every value in a document, as its container and its key."""
+    for key in list(node) if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+RECIPES = {
+    "files": """
+        ignore = ["*.h5", "*.bin"]
+        pick = ["image", "m:mask=mask", "label", "boxes", "ids"]
+        samples = [{ match = "{split}/{id}.png", key = "{split}/{id}" }]
+        map = { split = { a = "train" } }
+        [[join]]
+        match = "masks/{id}*"
+        field = "mask"
+        many = true
+        missing = "empty"
+        [[join]]
+        table = "t.csv"
+        key = "file"
+        columns = { label = "y" }
+        [[join]]
+        table = "t.csv"
+        key = 1
+        on = "id"
+        many = true
+        columns = { boxes = "a..d", ids = "y" }
+        [fields]
+        label = { classes = ["p", "q"] }
+        boxes = { boxes = "xywh" }
+    """,
+    "arrays": """
+        attributes = ["*.h5:/scale"]
+        raw = [{ match = "*.bin", header = 1, record = { n = "uint8" } }]
+        samples = [{ match = "{id}.h5:/x", field = "image", axis = 0, key = "{id}:{index}" }]
+        join = [{ match = "*.bin", axis = 0 }, { table = "t.csv", header = 1, columns = { label = "a" } }]
+        fields = { image = { shape = [3, 2, 2], axes = [1, 2, 0], channels = [2, 1, 0] }, label = { first = 1 } }
+    """,
+    "rows": """
+        samples = [{ table = "t.csv", key = "file", columns = { x = "path", y = "y", v = ["a", "b"] }, files = ["x"] }]
+        fields = { y = { separator = "|" }, z = { from = "key", regex = "(.)", kind = "label" } }
+    """,
+}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_recipes(src, tmp_path, name):
+    """Values are swapped for those of any recipe, and keys of the language added, so many rounds get to a build."""
+    table = "file,y,a,b,c,d,path\n1,p,1,2,3,4,a/1.png\n2,q,2,2,3,4,b/2.png\n"
+    write(src, {"a/1.png": None, "b/2.png": None, "masks/1.png": encode(pixels(0, channels=())), "t.csv": table})
+    h5(write(src, {"r.bin": b"\0\1\2"}) / "d.h5", {"x": np.zeros((2, 12), np.uint8), "scale": [1.5, 2, 3]})
+    documents, rng = [tomllib.loads(text) for text in RECIPES.values()], random.Random(name)
+    values = [node[key] for document in documents for node, key in places(document)]
+    values += [0, -1, 7, 2**40, True, "", "**", "**:/**", "{field}", "*/{label}", "key", "split", "@x", "coco", [], {}]
+    values += [*KINDS, "drop", "ignore", "numbered", "natural", "folders", "xyxy", ",", " "]
+    keys = [field.encode_name for part in (Recipe, Rule, FieldSpec) for field in msgspec.structs.fields(part)]
+    assert read_source(src, tmp_path, RECIPES[name])
+    for _ in range(4 * ROUNDS):
+        document = tomllib.loads(RECIPES[name])
+        for _ in range(rng.choice([1, 1, 2])):
+            node, key = rng.choice(list(places(document)))
+            alike = [value for value in values if type(value) is type(node[key])]
+            if isinstance(node[key], dict):
+                node[key][rng.choice(keys)] = copy.deepcopy(rng.choice(values))
+            elif rng.random() < 0.2:
+                del node[key]
+            else:
+                node[key] = copy.deepcopy(rng.choice(alike))
+        read_source(src, tmp_path, as_toml(document))
+    for changed in mutations(RECIPES[name].encode(), name):
+        read_source(src, tmp_path, changed.decode(errors="replace") + "\n")
+
+
+def as_toml(document):
+    def inline(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{json.dumps(key)} = {inline(own)}" for key, own in value.items()) + "}"
+        return "[" + ", ".join(map(inline, value)) + "]" if isinstance(value, list) else json.dumps(value)
+
+    return "\n" + "".join(f"{key} = {inline(value)}\n" for key, value in document.items())
+
+
 def read_dataset(dst):
     for check in (True, False):
         with contextlib.suppress(readers.DatasetError):
@@ -177,11 +265,6 @@ def test_manifest(dataset):
         [2**29, 0, 2**29],
         {},
     ]
-
-    def places(node):
-        for key in list(node) if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-            yield node, key
-            yield from places(node[key])
 
     for _ in range(3 * ROUNDS):
         document = json.loads(whole)

@@ -258,3 +258,15 @@ def test_boxes_called_annotations_are_not_resized():
     sample = {"image": pixels(0, 20, 20), "annotations": np.arange(8).reshape(2, 4)}
     for data in (load([sample], resize=10), load(numbered(1), resize=10, map=lambda _: sample)):
         assert_same(data["train"]["annotations"], [sample["annotations"]])
+
+
+@pytest.mark.parametrize("filled", [range(1, 40, 2), [0], [22]])
+def test_an_empty_list_from_map_has_the_type_and_width_of_the_others(filled):
+    def found(sample):
+        ids = [sample["label"]] if sample["label"] in filled else []
+        return {"ids": ids, "points": [[n, n + 1] for n in ids]}
+
+    data = load([{"label": n} for n in range(40)], map=found)["train"]
+    rows = [[n] if n in filled else [] for n in range(40)]
+    assert_same(data["ids"], [np.array(own, np.int64) for own in rows])
+    assert_same(data["points"], [np.array([[n, n + 1] for n in own], np.int64).reshape(-1, 2) for own in rows])

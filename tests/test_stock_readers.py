@@ -141,3 +141,21 @@ def test_the_snippets_that_inspect_prints_run(to, tmp_path, ragged):
         exec(code, scope := {})
         first = scope["first"]["bytes"] if isinstance(scope["first"], dict) else scope["first"]
         assert (first if isinstance(first, bytes) else first.tobytes()).endswith(samples[0][name].tobytes())
+
+
+def test_hugging_face_is_told_which_lists_hold_class_ids(src, dst):
+    parquet = need("pyarrow.parquet")
+    write(
+        write(src, ["a.png", "b.png"]), {"t.csv": "f,tag\na,sea\na,sky\nb,sky\n", "u.csv": "f,all\na,sea|sky\nb,sky\n"}
+    )
+    recipe = """
+    samples = [{ match = "*.png" }]
+    join = [{ table = "t.csv", key = "f", many = true }, { table = "u.csv", key = "f" }]
+    fields = { tag = { kind = "label" }, all = { separator = "|" } }
+    """
+    converted(src, dst, "parquet", recipe=recipe)
+    table = parquet.read_table(next(dst.rglob("*.parquet")))
+    features = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]
+    assert (table["tag"].to_pylist(), table["all"].to_pylist()) == ([[0, 1], [1]], [[1, 1], [0, 1]])
+    assert features["tag"] == {"_type": "Sequence", "feature": {"_type": "ClassLabel", "names": ["sea", "sky"]}}
+    assert features["all"] == {"_type": "Sequence", "feature": {"_type": "Value", "dtype": "int64"}}

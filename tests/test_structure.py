@@ -84,6 +84,28 @@ def test_imports_point_one_way():
     assert not upward
 
 
+def test_build_cannot_import_guess():
+    """Not even by way of other modules: a recipe is carried out without guessing."""
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("convert/sources/**/*.py")
+    }
+    reached, waiting = set(), [module for module in files if module.startswith("convert.sources.build.")]
+    while waiting:
+        reached.add(module := waiting.pop())
+        for name in imports(files[module], module.rpartition(".")[0]):
+            above = name.rpartition(".")[0]
+            waiting += {name, above, f"{name}.__init__", f"{above}.__init__"} & files.keys() - reached
+    assert "convert.sources.inventory" in reached
+    assert not [module for module in reached if module.startswith("convert.sources.guess")]
+
+
+def test_a_guess_only_appends_to_its_trail():
+    guesses = set(ROOT.glob("convert/sources/guess/*.py")) - {ROOT / "convert/sources/guess/trail.py"}
+    nodes = (node for path in guesses for node in ast.walk(ast.parse(path.read_text())))
+    used = {n.attr for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) in ("trail", "self._trail")}
+    assert used == {"because", "choose", "warn"}
+
+
 def test_a_command_package_holds_only_its_interface():
     for path in [ROOT / "convert/cli/__init__.py", *(ROOT / "convert/commands").rglob("__init__.py")]:
         assert all(

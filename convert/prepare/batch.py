@@ -13,7 +13,7 @@ from convert.prepare.pictures import Described, ImageFile
 from convert.prepare.rich import RichFile
 from convert.reports import Skipped
 from convert.values.columns import Split, pick
-from convert.values.fields import as_stored, widen_all, with_sound_roles
+from convert.values.fields import as_stored, filled_out, formed_as, widen_all, with_sound_roles
 from readers.images import ImageError
 from readers.schema import Field, Indices, Values, picture_fields
 
@@ -136,14 +136,10 @@ class _Batch:
             for name, (_, value) in sample.items():
                 columns.setdefault(name, []).append(value)
             kept.append(row)
-        out.values = {item.name: self._closed(item, columns[item.name]) for item in out.fields}
+        planned = {item.name: item for item in self._preparation.fields}
+        out.fields = tuple(formed_as(item, planned.get(item.name, item)) for item in out.fields)
+        out.values = {item.name: _closed(item, planned.get(item.name, item), columns[item.name]) for item in out.fields}
         return np.array(kept, np.int64)
-
-    def _closed(self, item: Field, values: list[Any]) -> list[Any]:
-        """A file that the user's function left alone is decoded after all if it changed others in the field."""
-        planned = next((other for other in self._preparation.fields if other.name == item.name), item)
-        as_files = item.encoding and planned.encoding
-        return [(v.data if as_files else v.pixels()) if isinstance(v, ImageFile) else v for v in values]
 
     def _sample(self, row: int) -> Described | None:
         sample: Described = {}
@@ -170,6 +166,13 @@ class _Batch:
         if options.size:
             pixels = resizing.resize(sample, pixels, options.size, partial(self._log.lose, row))
         return pixels | {item.name: pictures.as_asked(pixels[item.name], item, options) for item in rewritten}
+
+
+def _closed(item: Field, planned: Field, values: list[Any]) -> list[Any]:
+    """A file that the user's function left alone is decoded after all if it changed others in the field."""
+    as_files = item.encoding and planned.encoding
+    values = [(v.data if as_files else v.pixels()) if isinstance(v, ImageFile) else v for v in values]
+    return [filled_out(item, value) if isinstance(value, np.ndarray) else value for value in values]
 
 
 def _as_stored(item: Field, value: Any, is_picture: bool) -> tuple[Field, Any]:

@@ -14,7 +14,6 @@ from convert.sources.files.blobs import Blob
 from convert.sources.files.tree import Tree
 from convert.sources.patterns import INSIDE
 from convert.sources.recipe import Raw, Rule
-from convert.sources.tables.reading import read_table
 from convert.sources.tables.table import Table, TableError
 from convert.values.names import SPLITS, join, leaf, natural, parent, suffix
 from readers import limits
@@ -182,6 +181,8 @@ class Inventory:
 
     def table(self, path: str, rule: Rule) -> Table:
         """Raises TableError."""
+        from convert.sources.tables.reading import read_table
+
         # The columns that a rule names settle what it leaves unsaid of the dialect. A first column may lack a heading.
         is_stated = rule.header is not None and rule.delimiter not in (None, " ")
         columns = rule.key == 1 if is_stated else [rule.key, *rule.named.values()] if rule.header is None else rule.key

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from convert.options import is_encoding, parse_picks
-from convert.sources.patterns import Pattern, expect_inside, expression
+from convert.sources.patterns import Expression, Pattern, expect_inside
 from convert.sources.recipe import FieldSpec, Raw, Recipe, RecipeError, Rule
 from readers import limits
 from readers.errors import DatasetError
@@ -133,7 +133,7 @@ def _check(recipe: Recipe) -> None:
     for place, text in _patterns(recipe):
         Pattern(text, place)
     for name, spec in recipe.fields.items():
-        if spec.regex and not expression(spec.regex, f"[fields.{name}] `regex`").groups:
+        if spec.regex and not Expression(spec.regex, f"[fields.{name}] `regex`").groups:
             raise RecipeError(f"[fields.{name}] `regex` needs a group around the value.")
     for number, (place, rule) in enumerate(recipe.rules()):
         if problem := _misplaced(rule, is_join=number >= len(recipe.samples)) or _conflict(rule, place):

@@ -9,7 +9,7 @@ import numpy as np
 from readers import limits
 from readers.errors import DatasetError
 from readers.images import MODES
-from readers.schema import DTYPES, Field, Values, parallel_names
+from readers.schema import DTYPES, Array, Field, Values, parallel_names
 
 
 class MismatchError(ValueError):
@@ -92,6 +92,19 @@ def with_sound_roles(fields: tuple[Field, ...]) -> tuple[Field, ...]:
     return tuple(replace(f, shape=(None, *f.shape[1:])) if f.name in by_box and f.shape else f for f in sound)
 
 
+def formed_as(field: Field, other: Field) -> Field:
+    """An empty list has no type or row length of its own, though numpy makes it a flat array of floats."""
+    if field.shape != (0,) or not other.shape or other.encoding:
+        return field
+    both_flat = len(other.shape) == 1 and (np.dtype(field.dtype).kind != "f" or np.dtype(other.dtype).kind in "fc")
+    return field if both_flat else replace(field, dtype=other.dtype, shape=(0, *other.shape[1:]))
+
+
+def filled_out(field: Field, value: Array) -> Array:
+    """An empty list with the field's type and row length."""
+    return np.zeros([size or 0 for size in field.shape], field.dtype) if value.shape == (0,) else value
+
+
 def widen_all(first: tuple[Field, ...], second: tuple[Field, ...], where: str) -> tuple[Field, ...]:
     """`widen` by name, where no fields at all stands for no samples."""
     if not first or not second:
@@ -103,7 +116,8 @@ def widen_all(first: tuple[Field, ...], second: tuple[Field, ...], where: str) -
     widened = []
     for field in first:
         try:
-            widened.append(widen(field, others[field.name]))
+            other = others[field.name]
+            widened.append(widen(formed_as(field, other), formed_as(other, field)))
         except MismatchError as error:
             raise DatasetError(f"{where}: field {field.name!r} does not match the rest: {error}.") from None
     return tuple(widened)

@@ -58,13 +58,20 @@ def _feature(field: Field) -> dict[str, Any]:
     form = _form(field)
     if form in ("file", "tiff"):
         return {"_type": "Image"}
-    if field.classes is not None and len(set(field.classes)) == len(field.classes):
-        return {"_type": "ClassLabel", "names": list(field.classes)}
     names = {"text": "string", "bytes": "binary", "npy": "binary"}
     feature: dict[str, Any] = {"_type": "Value", "dtype": names.get(form, _number_type(field))}
+    if _holds_class_ids(field):
+        feature = {"_type": "ClassLabel", "names": list(field.classes or ())}
     for _ in field.shape if form == "lists" else ():
         feature = {"_type": "Sequence", "feature": feature}
     return feature
+
+
+def _holds_class_ids(field: Field) -> bool:
+    """A label, or a list of them, as a ClassLabel can name it. A list with a place for each class holds no ids."""
+    if field.classes is None or len(set(field.classes)) < len(field.classes) or field.dtype != "int64":
+        return False
+    return not field.shape or (len(field.shape) == 1 and field.shape[0] != len(field.classes))
 
 
 def _number_type(field: Field) -> str:

@@ -17,7 +17,7 @@ from convert.sources.files.blobs import Files
 from convert.sources.inventory import CONTAINERS, Inventory
 from convert.sources.recipe import FieldSpec, Recipe, RecipeError
 from convert.sources.recipe_text import nearest
-from convert.sources.tables.reading import cell_of
+from convert.sources.tables.table import cell_of
 from convert.values.columns import Bad, Coded, Concatenated, InMemory, Source, Split, read_all
 from convert.values.conversions import each
 from convert.values.names import parent

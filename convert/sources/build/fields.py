@@ -10,7 +10,7 @@ import numpy as np
 from convert.options import Pick
 from convert.sources.build import arrays
 from convert.sources.build.splits import Entries
-from convert.sources.patterns import Clock, expression
+from convert.sources.patterns import Expression
 from convert.sources.recipe import FieldSpec, Kind, RecipeError
 from convert.sources.recipe_text import nearest
 from convert.sources.tables import cells
@@ -114,11 +114,11 @@ def _extracted(
 ) -> tuple[dict[str, Coded], list[str]]:
     """Group 1 of a search in each value. In a key, only the file's name is searched, unless the pattern has a slash."""
     place = f"the pattern {pattern!r} for {name!r}"
-    search, clock = expression(pattern, place).search, Clock(place)
+    expression = Expression(pattern, place)
     unmatched = Bad(f"--label-regex {pattern!r} does not match its name")
 
     def extract(text: str) -> str | Bad:
-        match = clock.run(search, text.rpartition("/")[2] if of_paths and "/" not in pattern else text)
+        match = expression.find(text.rpartition("/")[2] if of_paths and "/" not in pattern else text, whole=False)
         return match[1] if match and match[1] else unmatched
 
     found = {split: column.mapped(extract) for split, column in columns.items()}

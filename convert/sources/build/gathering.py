@@ -7,7 +7,6 @@ import numpy as np
 from convert.sources.build.items import Matched, Share, marked
 from convert.sources.build.joins import Joined, join_items
 from convert.sources.build.samples import Samples, samples_of
-from convert.sources.build.table_joins import join_tables
 from convert.sources.inventory import Inventory
 from convert.sources.ledger import Ledger
 from convert.sources.recipe import Recipe, RecipeError
@@ -38,12 +37,19 @@ def gather(inventory: Inventory, recipe: Recipe) -> Gathered:
     samples = samples_of(sampling, recipe.order)
     values, joins = dict(samples.values), []
     for matched in joining:
-        join = join_tables if matched.rule.table else join_items
-        joins.append(join(matched, samples, values))
+        joins.append(_joined(matched, samples, values))
         for share in joins[-1].shares:
             if share.text is not None and not samples.differ_within(share):
                 values[share.name] = _overlaid(share, values.get(share.name))
     return Gathered(ledger, sampling + joining, samples, joins, values)
+
+
+def _joined(matched: Matched, samples: Samples, values: dict[str, Coded]) -> Joined:
+    if not matched.rule.table:
+        return join_items(matched, samples, values)
+    from convert.sources.build.table_joins import join_tables
+
+    return join_tables(matched, samples, values)
 
 
 def _match(ledger: Ledger, recipe: Recipe) -> tuple[list[Matched], list[Matched]]:

@@ -15,7 +15,7 @@ from convert.sources.ledger import Found, Ledger
 from convert.sources.patterns import INSIDE, Pattern
 from convert.sources.recipe import Recipe, RecipeError, Rule
 from convert.sources.recipe_text import nearest
-from convert.sources.tables.reading import cell_of
+from convert.sources.tables.table import cell_of
 from convert.values.columns import Bad, Coded, Column, Converted, Entry, InMemory, image_files
 from convert.values.conversions import as_text, each
 from convert.values.names import parent

@@ -10,8 +10,7 @@ from convert.sources.containers.stored import Stored, as_json
 from convert.sources.ledger import Ledger, describe, summary
 from convert.sources.patterns import Pattern
 from convert.sources.recipe import FieldSpec, Recipe
-from convert.sources.tables.class_lists import read_class_names
-from convert.sources.tables.reading import cell_of
+from convert.sources.tables.table import cell_of
 from convert.values.columns import Source
 from convert.values.names import as_key, join, parent, stem
 from readers.errors import DatasetError
@@ -36,6 +35,8 @@ def _class_names(pattern: Pattern, ledger: Ledger) -> tuple[str, ...]:
     if found.sort == "array":
         lists = {tuple(map(cell_of, ledger.arrays[path][1].items())) for path in found.paths()}
     else:
+        from convert.sources.tables.class_lists import read_class_names
+
         lists = {read_class_names(inventory.blob(path), inventory.encoding) for path in found.paths()}
     if not lists:
         raise ledger.no_match(pattern)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from convert.sources.build.items import Matched, Share, placed, texts
-from convert.sources.build.rows import Rows
 from convert.sources.ledger import Found
 from convert.sources.patterns import REST
 from convert.sources.recipe import RecipeError
@@ -218,6 +217,8 @@ def _filled(template: str, columns: dict[str, list[Any]], at: int, place: str) -
 
 def _of_table(matched: Matched) -> tuple[Samples, Indices]:
     """A sample for each row."""
+    from convert.sources.build.rows import Rows
+
     rows = Rows.of(matched)
     whole, absent = np.arange(len(rows)), Bad("it has no row")
     if not rows.sources:

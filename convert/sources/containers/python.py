@@ -7,7 +7,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from convert.sources.files.scratch import new_file
@@ -15,7 +14,7 @@ from convert.sources.files.spool import Spool
 from convert.values import samples
 from convert.values.columns import Column, Converted, Entry, Source, Split
 from convert.values.conversions import each
-from convert.values.fields import MismatchError, in_mode, widen_all
+from convert.values.fields import MismatchError, filled_out, in_mode, widen_all
 from readers import images
 from readers.errors import DatasetError
 from readers.schema import Array, Field, Shape
@@ -88,12 +87,10 @@ class _Seen:
             raise DatasetError(f"{where}{'' if name is None else f', field {name!r}'}: {error}.") from None
         own = {name: field for name, (field, _) in described.items()}
         own = {name: f if name in self._known else samples.as_boxes(f, own.values()) for name, f in own.items()}
-        before = {field.name: field for field in self.fields}
-        fields = tuple(_formed_as(field, own.get(name, field)) for name, field in before.items())
-        found = tuple(_formed_as(field, before.get(name, field)) for name, field in own.items())
-        if fields:
-            _expect_stored_alike(fields, found, where)
-        self.fields = widen_all(fields, found, where)
+        found = tuple(own.values())
+        if self.fields:
+            _expect_stored_alike(self.fields, found, where)
+        self.fields = widen_all(self.fields, found, where)
         return {name: value for name, (_, value) in described.items()}
 
     def _describe(self, name: Any, value: Any) -> tuple[Field, Any]:
@@ -109,20 +106,8 @@ class _Seen:
         if len(self.channels.get(field.name, ())) > 1:
             return _in_mode((field, column), mode or "RGB")
         if field.kind == "array" and field.shape[:1] in ((None,), (0,)):
-            return field, Converted(column, partial(each, partial(_filled_out, field)))
+            return field, Converted(column, partial(each, partial(filled_out, field)))
         return field, column
-
-
-def _formed_as(field: Field, other: Field) -> Field:
-    """An empty list has no type or row length of its own, though numpy makes it a flat array of floats."""
-    if field.shape != (0,) or not other.shape or other.encoding:
-        return field
-    both_flat = len(other.shape) == 1 and (np.dtype(field.dtype).kind != "f" or np.dtype(other.dtype).kind in "fc")
-    return field if both_flat else replace(field, dtype=other.dtype, shape=(0, *other.shape[1:]))
-
-
-def _filled_out(field: Field, value: Array) -> Array:
-    return np.zeros([size or 0 for size in field.shape], field.dtype) if value.shape == (0,) else value
 
 
 def _as_pixels(field: Field, mode: str = "RGB") -> Field:

@@ -2,7 +2,7 @@
 
 from convert.sources.guess.catalogue import catalogued
 from convert.sources.guess.choice import first_draft, guess
-from convert.sources.guess.records import holds_shards
+from convert.sources.guess.shards import holds_shards
 from convert.sources.guess.trail import NoReadingError, Question, Trail, Weight
 
 __all__ = ["NoReadingError", "Question", "Trail", "Weight", "catalogued", "first_draft", "guess", "holds_shards"]

@@ -13,7 +13,6 @@ from convert.sources.guess.trail import Trail
 from convert.sources.inventory import Inventory
 from convert.sources.patterns import INSIDE
 from convert.sources.recipe import FieldSpec, Raw, Recipe, Rule
-from convert.sources.tables.class_lists import read_class_names
 from convert.values import words
 from convert.values.labels import expect_in_range
 from convert.values.names import leaf, parent
@@ -200,7 +199,11 @@ def _class_names(inventory: Inventory, path: str | None, items: _Items) -> list[
     if path is None:
         return []
     held = {item.path: item.array for own in items.values() for item in own.values()}
-    return held[path].items() if path in held else list(read_class_names(inventory.blob(path), inventory.encoding))
+    if path in held:
+        return held[path].items()
+    from convert.sources.tables.class_lists import read_class_names  # slow to load, and CIFAR does without
+
+    return list(read_class_names(inventory.blob(path), inventory.encoding))
 
 
 def _warn_of_gaps(paths: list[str], names: list[str], trail: Trail) -> None:

@@ -1,4 +1,7 @@
-"""Which of a source's files are its samples, and the whole guess for them."""
+"""Which of a source's files are its samples, and the whole guess for them.
+
+Each kind of source has its guess imported only when it is met, since all of them take a tenth of a second to load.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +12,7 @@ from msgspec.structs import replace as edited
 from convert.options import SOURCE_KINDS
 from convert.sources.build import Gathered, gather
 from convert.sources.build.items import Share
-from convert.sources.guess import arrays, batches, classes, dialects, files, joins, records
+from convert.sources.guess import shards
 from convert.sources.guess.claims import generalise, literal, loosely, merged
 from convert.sources.guess.trail import NoReadingError, Trail, Weight
 from convert.sources.inventory import CONTAINERS, Folders, Inventory
@@ -57,21 +60,31 @@ def _kind(group: str) -> str:
 
 
 def _read(inventory: Inventory, group: str, split: str | None, pins: Pins, trail: Trail) -> Recipe:
-    if group == "cifar" and batches.are_batches(inventory):
-        return batches.read_batches(inventory, trail)
+    if group == "cifar":
+        from convert.sources.guess import batches
+
+        if batches.are_batches(inventory):
+            return batches.read_batches(inventory, trail)
     if group in ("lmdb", "parquet", "tfrecord", "webdataset", "tables of pixels"):
+        from convert.sources.guess import records
+
         return records.read_records(inventory, _GROUPS[group][0], split, pins, trail)
+    if group == "images" or (group == "volumes" and pins.axis in (None, "none")):
+        return _files_with_tables(inventory, _read_files(inventory, group, pins, trail), pins, trail)
+    from convert.sources.guess import arrays
+
+    paths = inventory.paths(*_READ_AS_ARRAYS.get(group, _GROUPS[group]))
+    recipe = arrays.read_arrays(inventory, paths, _are_named_by_table(inventory, paths, pins), pins, trail)
+    return (_files_with_tables if group == "volumes" else _arrays_with_tables)(inventory, recipe, pins, trail)
+
+
+def _read_files(inventory: Inventory, group: str, pins: Pins, trail: Trail) -> Recipe:
+    from convert.sources.guess import files
+
     if group == "images":
-        recipe = files.read_files(inventory, inventory.files["picture"], "picture", pins, trail)
-    elif group == "volumes" and pins.axis in (None, "none"):
-        slices = _are_slices(inventory, pins, trail)
-        recipe = edited(files.read_files(inventory, _volumes(inventory, slices), "array", pins, trail), slices=slices)
-    else:
-        paths = inventory.paths(*_READ_AS_ARRAYS.get(group, _GROUPS[group]))
-        recipe = arrays.read_arrays(inventory, paths, _are_named_by_table(inventory, paths, pins), pins, trail)
-    return (_files_with_tables if group in ("images", "volumes") else _arrays_with_tables)(
-        inventory, recipe, pins, trail
-    )
+        return files.read_files(inventory, inventory.files["picture"], "picture", pins, trail)
+    slices = _are_slices(inventory, pins, trail)
+    return edited(files.read_files(inventory, _volumes(inventory, slices), "array", pins, trail), slices=slices)
 
 
 def first_draft(inventory: Inventory) -> Recipe:
@@ -129,7 +142,7 @@ def _volumes(inventory: Inventory, slices: bool) -> Folders:
 
 def _group(inventory: Inventory, pins: Pins, trail: Trail) -> str:
     if inventory.files["shard"] and (
-        pins.kind == "webdataset" or (not pins.kind and records.holds_shards(inventory, trail))
+        pins.kind == "webdataset" or (not pins.kind and shards.holds_shards(inventory, trail))
     ):
         return "webdataset"
     present = [name for name in _GROUPS if _is_present(inventory, name, pins)]
@@ -147,8 +160,13 @@ def _group(inventory: Inventory, pins: Pins, trail: Trail) -> str:
 def _is_present(inventory: Inventory, group: str, pins: Pins) -> bool:
     if group == "webdataset" or pins.kind not in (None, _kind(group)):
         return False
-    has_files = any(inventory.files[kind] for kind in _GROUPS[group])
-    return has_files and bool(group != "cifar" or pins.kind or batches.paths_of(inventory))
+    if not any(inventory.files[kind] for kind in _GROUPS[group]):
+        return False
+    if group != "cifar" or pins.kind:
+        return True
+    from convert.sources.guess import batches
+
+    return bool(batches.paths_of(inventory))
 
 
 def _ranked(inventory: Inventory, present: list[str]) -> tuple[list[str], Weight]:
@@ -217,6 +235,8 @@ def _table_paths(inventory: Inventory, pins: Pins) -> list[str]:
 def _are_named_by_table(inventory: Inventory, paths: list[str], pins: Pins) -> bool:
     matcher = Matcher(list(map(as_key, paths)))
     for path in (p for p in _table_paths(inventory, pins)[:32] if p not in paths and (pins.tables or _may_label(p))):
+        from convert.sources.guess import dialects
+
         with suppress(TableError):
             if any(
                 len(inventory.table(path, rule).columns) > 1
@@ -237,6 +257,8 @@ def _has_tables(inventory: Inventory, pins: Pins) -> bool:
 def _arrays_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: Trail) -> Recipe:
     if pins.label_regex or not _has_tables(inventory, pins):
         return recipe
+    from convert.sources.guess import joins
+
     gathered = gather(inventory, recipe)
     labelled = any(words.is_mask(share.name) and not share.fallback for share in _shares(gathered))
     return merged(recipe, joins.join_tables(inventory, gathered, labelled, pins, trail))
@@ -249,6 +271,8 @@ def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: 
         return recipe
     gathered = gather(inventory, recipe)
     if has_tables:
+        from convert.sources.guess import joins
+
         tables = joins.join_tables(inventory, gathered, False, pins, trail)
         # A table's fields come before masks and captions.
         recipe = merged(Recipe(join=tables.join), recipe, edited(tables, join=()))
@@ -268,6 +292,8 @@ def _shares(gathered: Gathered) -> Iterator[Share]:
 
 def _label_in_names(gathered: Gathered, trail: Trail) -> Recipe:
     """For samples that nothing else labels. The names in train decide."""
+    from convert.sources.guess import classes
+
     names, splits = gathered.samples.names, gathered.values.get("split")
     if splits and (rows := splits.where(lambda split: str(split).startswith("train"))).any():
         names = names.take(rows.nonzero()[0])

@@ -12,7 +12,7 @@ from convert.sources.inventory import Inventory
 from convert.sources.ledger import TABLE_SUFFIXES
 from convert.sources.pins import Pins
 from convert.sources.recipe import Rule
-from convert.sources.tables.reading import cell_of
+from convert.sources.tables.table import cell_of
 from convert.values import words
 from convert.values.names import SPLITS, leaf, stem, suffix
 from readers.errors import DatasetError

@@ -4,15 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-
 from convert.sources.containers.stored import Container
 from convert.sources.files.blobs import Blob
 from convert.sources.recipe import Rule
 from convert.sources.recipe_text import nearest
 from convert.sources.tables import annotations, nested, sheets
 from convert.sources.tables.delimited import DELIMITERS, Row, as_table, decode, split_rows
-from convert.sources.tables.table import Table, TableError
+from convert.sources.tables.table import Table, TableError, cell_of
 from convert.values.names import suffix
 
 _BY_SUFFIX = {
@@ -128,10 +126,3 @@ def _of_arrays(container: Container, at: str) -> Table:
     columns = {name: list(map(cell_of, array.items())) for name, array in vectors.items()}
     length = max(map(len, columns.values()))
     return Table({name: cells for name, cells in columns.items() if len(cells) == length}, range(1, length + 1))
-
-
-def cell_of(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value)

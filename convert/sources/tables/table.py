@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 
 class TableError(ValueError):
@@ -28,3 +31,10 @@ class Table:
     def column(self, name: str | int) -> list[str]:
         """By its name, or its number from 1."""
         return self.columns[name] if isinstance(name, str) else list(self.columns.values())[name - 1]
+
+
+def cell_of(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value)
