@@ -145,7 +145,7 @@ RECIPES = {
         samples = [{ match = "{split}/{id}.png", key = "{split}/{id}" }]
         map = { split = { a = "train" } }
         [[join]]
-        match = "masks/{id}*"
+        match = "masks/{id}.png"
         field = "mask"
         many = true
         missing = "empty"

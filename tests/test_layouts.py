@@ -13,6 +13,10 @@ from tests.support import dsferry, encode, h5, load, pixels, write
 NAMINGS = [["cat", "dog", "emu"], ["Zebra fish", "ant", "café"], ["n0144", "n0153", "n0298"], ["A", "B", "C"]]
 
 
+def shuffled(items):
+    return random.Random(0).sample(items, len(items))
+
+
 def in_class_folders(rows, rng):
     top = rng.choice(["", "data/", "v2/images/"])
     return {f"{top}{split}/{name}/{stem}.png": encode(image) for split, name, stem, image in rows}
@@ -20,7 +24,7 @@ def in_class_folders(rows, rng):
 
 def with_one_table(rows, rng):
     mark, ending, folder = rng.choice(",;\t"), rng.choice(["", ".png"]), rng.choice(["", "images/"])
-    lines = [mark.join([stem + ending, name, split]) for split, name, stem, _ in rng.sample(rows, len(rows))]
+    lines = [mark.join([stem + ending, name, split]) for split, name, stem, _ in shuffled(rows)]
     heading = mark.join([rng.choice(["file", "id", "Image"]), rng.choice(["label", "Class"]), "split"])
     return {f"{folder}{stem}.png": encode(image) for *_, stem, image in rows} | {
         "labels.csv": "\n".join([heading, *lines])
@@ -31,7 +35,7 @@ def with_a_table_for_each_split(rows, rng):
     files = {f"{split}/{stem}.png": encode(image) for split, _, stem, image in rows}
     for split in ("train", "test"):
         records = [{"file_name": f"{stem}.png", "label": name} for own, name, stem, _ in rows if own == split]
-        files[f"{split}/metadata.jsonl"] = "\n".join(map(json.dumps, rng.sample(records, len(records))))
+        files[f"{split}/metadata.jsonl"] = "\n".join(map(json.dumps, shuffled(records)))
     return files
 
 
@@ -81,8 +85,9 @@ def test_every_way_of_saving_gives_the_same_dataset(tmp_path, layout):
             continue
         for split, own in data.items():
             classes = data.datasets[split].classes or sorted(names)
-            image = next(values for name, values in own.items() if name not in ("label", "key"))
-            assert {x.tobytes(): classes[y] for x, y in zip(image, own["label"], strict=True)} == truth.pop(split)
+            by_kind = {field.kind: own[name] for name, field in data.datasets[split].schema.items()}
+            pairs = zip(by_kind["image"], by_kind["label"], strict=True)
+            assert {image.tobytes(): classes[number] for image, number in pairs} == truth.pop(split)
         assert not truth and not data.warnings
         recipe = rules(source)
         assert load(source, recipe="\n".join(recipe)).report.splits == data.report.splits
