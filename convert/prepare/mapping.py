@@ -67,7 +67,8 @@ def _describe(name: Any, value: Any, sample: Described, options: Options, row: i
     was, old = sample.get(name, (None, None))
     field, value = samples.describe(name, value, was)
     if isinstance(value, Bad):
-        raise ImageError(value.reason.removeprefix("bad image: "))
+        log.reject(row, value.reason)  # the first reason is the one that is kept
+        raise ImageError(value.reason)
     if field.encoding:
         return _describe_file(field, value, options, row, log)
     if was is None or was.kind != field.kind:

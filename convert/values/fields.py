@@ -9,7 +9,7 @@ import numpy as np
 from readers import limits
 from readers.errors import DatasetError
 from readers.images import MODES
-from readers.schema import DTYPES, Array, Field, Values, parallel_names
+from readers.schema import DTYPES, Array, Field, Shape, Values, is_picture_shape, parallel_names
 
 
 class MismatchError(ValueError):
@@ -20,6 +20,15 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     if dtype.name not in DTYPES:
         raise MismatchError(f"its type, {dtype}, is not a number, a bool, text or bytes")
     return dtype.name
+
+
+def has_shape_of(kind: str, shape: Shape) -> bool:
+    """Whether an array of this shape can be a value of that kind."""
+    if kind == "image":
+        return is_picture_shape(shape)
+    if kind == "label":
+        return all(size == 1 for size in shape)
+    return len(shape) > 1 if kind == "mask" else kind == "array"
 
 
 def common_mode(kind: str, first: str | None, second: str) -> str:

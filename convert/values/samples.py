@@ -8,10 +8,10 @@ import numpy as np
 
 from convert.values import words as naming
 from convert.values.columns import Bad, image_files, label
-from convert.values.fields import MismatchError, dtype_name
+from convert.values.fields import MismatchError, dtype_name, has_shape_of
 from convert.values.image_headers import image_type, natural_mode
 from readers import images
-from readers.schema import PICTURE_KINDS, Field, Shape, is_picture_shape
+from readers.schema import PICTURE_KINDS, Field, Shape
 
 
 def describe(name: Any, value: Any, was: Field | None = None) -> tuple[Field, Any]:
@@ -41,14 +41,14 @@ def array_kind(name: str, dtype: np.dtype[Any], shape: Shape, known: str | None 
     """The kind of one sample's value, judged without the sample's other fields. `known` is its kind until now."""
 
     def is_a(kind: str, seems: bool) -> bool:
-        return known == kind or (known is None and seems)
+        return has_shape_of(kind, shape) and (known == kind or (known is None and seems))
 
     if dtype.kind in "iu" and not shape and is_a("label", naming.is_label(name)):
         return "label"
-    if dtype.kind in "iu" and len(shape) > 1 and is_a("mask", naming.is_mask(name)):
+    if dtype.kind in "iu" and is_a("mask", naming.is_mask(name)):
         return "mask"
     pictorial = dtype == np.uint8 and (len(shape) == 3 or naming.is_image(name))
-    return "image" if is_picture_shape(shape) and is_a("image", pictorial) else "array"
+    return "image" if is_a("image", pictorial) else "array"
 
 
 def _describe_pil(name: str, kind: str, image: Any) -> tuple[Field, Any]:

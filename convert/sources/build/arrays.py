@@ -12,6 +12,7 @@ from convert.sources.recipe import FieldSpec, RecipeError
 from convert.values import labels
 from convert.values.columns import Bad, Column, Converted, Entry, image_files, label
 from convert.values.conversions import as_bytes, as_text, each
+from convert.values.fields import has_shape_of
 from readers.schema import PICTURE_KINDS, Field, Role, Values, is_picture_shape
 
 
@@ -52,12 +53,8 @@ def default_kind(field: Field) -> str:
     if field.encoding:
         return "mask" if field.name == "mask" else field.kind
     whole = field.kind == "array" and np.dtype(field.dtype).kind in "iu"
-    fits = {
-        "image": field.dtype == "uint8" and is_picture_shape(field.shape),
-        "mask": len(field.shape) > 1,
-        "label": all(size == 1 for size in field.shape),
-    }
-    return field.name if whole and fits.get(field.name) else field.kind
+    has_type = whole and (field.name != "image" or field.dtype == "uint8")
+    return field.name if has_type and has_shape_of(field.name, field.shape) else field.kind
 
 
 def _lowered(by: int, values: Values) -> Values:
@@ -140,13 +137,7 @@ def _can_be(field: Field, kind: str) -> bool:
     """Whether its values can have that kind as they are."""
     if field.encoding:
         return kind in PICTURE_KINDS
-    fits = {
-        "array": True,
-        "image": is_picture_shape(field.shape),
-        "mask": len(field.shape) > 1,
-        "label": all(size == 1 for size in field.shape),
-    }
-    return field.dtype is not None and fits.get(kind, False)
+    return field.dtype is not None and has_shape_of(kind, field.shape)
 
 
 def _from_bytes(name: str, kind: str, column: Converted) -> Entry:

@@ -21,6 +21,7 @@ from readers.storage.urls import is_url, redact
 
 _OPEN_AT_ONCE = 16
 _TOO_LARGE = Bad("it is over the limit of 1 GiB for one value")
+_DAMAGED_IN_ZIP = "is damaged inside its zip archive"
 
 
 class ContentError(DatasetError):
@@ -73,7 +74,7 @@ class Blob(NamedTuple):
         except zlib.error:
             size = -1
         if (crc, size) != (zipped.crc, self.size):
-            raise ContentError(f"{self.name}: is damaged inside its zip archive. Download or pack it again.")
+            raise ContentError(f"{self.name}: {_DAMAGED_IN_ZIP}. Download or pack it again.")
 
     def read(self) -> bytes:
         return b"".join(self.blocks())
@@ -120,8 +121,8 @@ def _read_or_bad(blob: Blob | Bad) -> bytes | Bad:
         return blob if isinstance(blob, Bad) else _TOO_LARGE
     try:
         return blob.read()
-    except ContentError as error:
-        return Bad(str(error).partition(". ")[0])
+    except ContentError:
+        return Bad(f"{blob.name}: {_DAMAGED_IN_ZIP}")
 
 
 def read_many(blobs: Sequence[Blob | Bad]) -> list[Any]:

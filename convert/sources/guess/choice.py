@@ -49,8 +49,13 @@ def guess(inventory: Inventory, pins: Pins, split: str | None, trail: Trail) -> 
         pins.expect_applicable("dataset", inventory.tree.name)
         return _dataset(inventory, pins)
     group = _group(inventory, pins, trail)
-    are_arrays = group == "cifar" and not batches.are_batches(inventory)
-    pins.expect_applicable("arrays" if are_arrays else _kind(group), inventory.tree.name)
+    if group == "cifar":
+        from convert.sources.guess import batches
+
+        if batches.are_batches(inventory):
+            pins.expect_applicable("cifar", inventory.tree.name)
+            return merged(batches.read_batches(inventory, trail), _documents(inventory, pins))
+    pins.expect_applicable("arrays" if group == "cifar" else _kind(group), inventory.tree.name)
     return merged(_read(inventory, group, split, pins, trail), _documents(inventory, pins))
 
 
@@ -60,11 +65,6 @@ def _kind(group: str) -> str:
 
 
 def _read(inventory: Inventory, group: str, split: str | None, pins: Pins, trail: Trail) -> Recipe:
-    if group == "cifar":
-        from convert.sources.guess import batches
-
-        if batches.are_batches(inventory):
-            return batches.read_batches(inventory, trail)
     if group in ("lmdb", "parquet", "tfrecord", "webdataset", "tables of pixels"):
         from convert.sources.guess import records
 
