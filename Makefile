@@ -16,11 +16,13 @@ export DSFERRY_SRC = $(or $(value SRC),$(SAMPLE_$(firstword $(subst -, ,$@))))
 export DSFERRY_OUT = $(or $(value OUT),out/$@)
 unexport SRC OUT
 
-.PHONY: help test lint fuzz bench sample-data clean $(PAIRS)
+.PHONY: help kernels wheel test lint fuzz bench sample-data clean $(PAIRS)
 
 help:
 	@echo "make cifar-memmap   convert and verify; SRC= and OUT= point it at your data, FLAGS= adds flags"
 	@echo "make SOURCE-FORMAT  the same for any of [$(SOURCES)] to [$(FORMATS)]"
+	@echo "make kernels        build the compiled kernels again"
+	@echo "make wheel          build a self-contained wheel with the kernels, in dist/"
 	@echo "make test           run the tests; ARGS= goes to pytest"
 	@echo "make lint           run ruff and mypy"
 	@echo "make fuzz           fuzz the parsers for some minutes"
@@ -39,6 +41,23 @@ $(VENV)/%.installed: setup.cfg constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[$*]'
 	@touch $@
 
+# Without a compiler or the two libraries, numpy does the kernels' work. DSFERRY_KERNELS=compiled makes that an error.
+KERNELS := readers/kernels/native.abi3.so
+kernels: $(KERNELS)
+$(KERNELS): setup.py $(wildcard readers/kernels/src/*) | $(BIN)/python
+	@mkdir -p build && rm -f $@
+	@$(BIN)/python -c 'import setuptools' 2>/dev/null || $(PIP) setuptools
+	@DSFERRY_KERNELS=compiled $(BIN)/python setup.py --quiet build_ext --inplace --force >build/kernels.log 2>&1 || { \
+		echo "The kernels did not build (build/kernels.log), so numpy does their work. They need: apt install gcc python3-dev libjpeg-dev libxxhash-dev"; \
+		[ "$$DSFERRY_KERNELS" != compiled ] || { cat build/kernels.log; exit 1; }; }
+
+wheel: | $(BIN)/python
+	$(PIP) auditwheel patchelf
+	rm -rf build/wheel build/lib.* build/bdist.*
+	DSFERRY_KERNELS=compiled $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/wheel .
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+
+$(PAIRS) test fuzz bench: $(KERNELS)
 $(filter %-parquet,$(PAIRS)): $(VENV)/parquet.installed
 $(if $(findstring ://,$(value SRC)$(value OUT)),$(PAIRS): $(VENV)/s3.installed)
 
@@ -65,4 +84,4 @@ sample-data: $(VENV)/core.installed
 	$(BIN)/python sample_data/make.py
 
 clean:
-	rm -rf $(VENV) .hypothesis .mypy_cache .pytest_cache .ruff_cache dsferry.egg-info
+	rm -rf $(VENV) .hypothesis .mypy_cache .pytest_cache .ruff_cache dsferry.egg-info build $(KERNELS)

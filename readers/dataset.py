@@ -13,8 +13,9 @@ from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
-from readers import folds, images
+from readers import folds
 from readers.errors import DamagedError, DatasetError
+from readers.rendering import Files, decode_all
 from readers.schema import Array, Batch, Field, Indices, Values, label_field
 from readers.shards import SplitReader
 from readers.source import Source, chosen_fields
@@ -295,10 +296,7 @@ class Dataset(Source):
         return listed(paths, 2) + (f" (being copied to {self._address.cache!r})" if self._address.cache else "")
 
     def _decode(self, files: Any, field: Field, indices: Sequence[int] | Array) -> Values:
-        pairs = zip(files, np.asarray(indices).tolist(), strict=True)
-        return images.stack(
-            [images.decode_value(data, field, self.name_sample(i % len(self))) for data, i in pairs], field
-        )
+        return decode_all(Files(files, field, lambda row: self.name_sample(int(indices[row]) % len(self))))
 
 
 def _nothing(field: Field, decode: bool) -> Values:

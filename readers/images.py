@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from readers import limits
+from readers import jpeg, limits
 from readers.errors import DatasetError
-from readers.schema import Array, Field, Values
+from readers.schema import Array, Field
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,6 +58,11 @@ def check_size(height: int, width: int) -> None:
 
 def decode(data: bytes, mode: str, exif: bool) -> Array:
     """The first frame, upright if `exif`, as a fresh array in `mode`."""
+    pixels = jpeg.decode(data, mode, exif)
+    return _with_pillow(data, mode, exif) if pixels is None else pixels
+
+
+def _with_pillow(data: bytes, mode: str, exif: bool) -> Array:
     from PIL import ImageOps, UnidentifiedImageError
 
     try:
@@ -140,11 +145,6 @@ def decode_value(data: bytes, field: Field, where: str) -> Array:
             f"{where}: field {field.name!r} cannot be decoded: {error}. It is stored as the source had it; "
             "convert with --check-images --on-error skip to leave such files out."
         ) from None
-
-
-def stack(arrays: list[Array], field: Field) -> Values:
-    """One array if the field's values all have one shape."""
-    return arrays if None in field.shape else np.stack(arrays)
 
 
 def to_pil(pixels: Array) -> "Image":

@@ -1,7 +1,14 @@
-"""A JPEG's frame header, found without decoding anything."""
+"""Plain JPEGs: their frame header, and their pixels, which are exactly Pillow's. Pillow judges all other files."""
 
+import math
 import struct
 from typing import NamedTuple
+
+import numpy as np
+
+from readers import kernels, limits
+from readers.kernels.pictures import jobs_for, run
+from readers.schema import Array
 
 SIGNATURE = b"\xff\xd8\xff"
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
@@ -12,6 +19,12 @@ _CODINGS = {
     0xC3: "lossless",
     0xF7: "LS-coded",
 }
+_CHANNELS: dict[str | None, tuple[int, ...]] = {"L": (), "RGB": (3,)}
+# Chroma is smoothed across rows, so decoding goes on a little below the last row that is wanted.
+_MARGIN = 4
+_LEFT_OVER = "extraneous bytes before marker 0xd"
+# Put at the end of the last row, to show that the decoder got there before it complained.
+_UNWRITTEN = b"\x01\xfe\x03\xfc"
 
 
 class Frame(NamedTuple):
@@ -46,6 +59,56 @@ def frame(data: bytes) -> Frame | None:
             return None
         position = end
     return None
+
+
+def plain_sizes(files: list[bytes], mode: str | None, exif: bool) -> Array:
+    """The height and width of each file that is a whole JPEG, upright and in `mode` as it is. Zeros for the others."""
+    sizes = np.zeros((len(files), 2), np.int64)
+    if mode not in _CHANNELS:
+        return sizes
+    channels = math.prod(_CHANNELS[mode])
+    if kernels.compiled:
+        kernels.compiled.jpeg_sizes(files, channels, exif, sizes)
+        return sizes
+    for row, data in enumerate(files):
+        found = frame(data)
+        if not found or (found.tagged and exif) or not data.endswith(b"\xff\xd9", found.scan_at):
+            continue
+        if found.channels in (1, channels) and found.height * found.width <= limits.IMAGE_PIXELS:
+            sizes[row] = found.height, found.width
+    return sizes
+
+
+def decode(data: bytes, mode: str, exif: bool) -> Array | None:
+    """All the pixels of a plain JPEG. None for any other file, or if the decoder complains."""
+    size = plain_sizes([data], mode, exif)[0].tolist()
+    if not size[0]:
+        return None
+    if not kernels.compiled:
+        return top_rows(data, size[0], _CHANNELS[mode])
+    pixels = np.empty((*size, *_CHANNELS[mode]), np.uint8)
+    return None if run([data], jobs_for(1, size), math.prod(_CHANNELS[mode]), pixels) else pixels
+
+
+def top_rows(data: bytes, rows: int, channels: tuple[int, ...]) -> Array | None:
+    """The kernel's twin: at least the first `rows` rows of a plain JPEG. None if the decoder complains."""
+    import simplejpeg
+
+    found = frame(data)
+    assert found
+    if shortened := rows + _MARGIN < found.height and not found.progressive:
+        # Told that the picture is shorter, the decoder stops early. It then warns of the bytes left over.
+        view, at = memoryview(data), found.height_at
+        data = b"".join([view[:at], (rows + _MARGIN).to_bytes(2), view[at + 2 :]])
+    pixels = np.empty((rows + _MARGIN if shortened else found.height, found.width, *channels), np.uint8)
+    end = pixels.reshape(-1).data[-len(_UNWRITTEN) :]
+    end[:] = _UNWRITTEN[: len(end)]
+    try:
+        simplejpeg.decode_jpeg(data, "RGB" if channels else "GRAY", buffer=pixels)
+    except ValueError as error:
+        if not (shortened and _LEFT_OVER in str(error) and end != _UNWRITTEN):
+            return None
+    return pixels
 
 
 def rare_coding(data: bytes) -> str | None:

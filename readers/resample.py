@@ -1,7 +1,11 @@
 """Cropping and resizing one picture, as torchvision does it."""
 
+import math
+
 import numpy as np
 
+from readers import kernels
+from readers.kernels import pictures
 from readers.schema import Array
 
 INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
@@ -28,13 +32,23 @@ def crop(pixels: Array, top: int, left: int, height: int, width: int) -> Array:
 
 
 def resize(pixels: Array, height: int, width: int, *, interpolation: str = "bilinear") -> Array:
-    """Keeps the dtype. Every interpolation but "nearest" is antialiased."""
-    from PIL import Image
-
+    """Keeps the dtype. Every interpolation but "nearest" is antialiased, and gives Pillow's bytes."""
     if pixels.shape[:2] == (height, width):
         return pixels
     if interpolation == "nearest":
         return pixels[_nearest(pixels.shape[0], height)][:, _nearest(pixels.shape[1], width)]
+    suits_kernel = pixels.dtype == np.uint8 and pixels.size and pixels.shape[2:] in pictures.CHANNELS
+    if not (kernels.compiled and suits_kernel and interpolation in pictures.INTERPOLATIONS):
+        return _with_pillow(pixels, height, width, interpolation)
+    resized = np.empty((height, width, *pixels.shape[2:]), np.uint8)
+    job = pictures.jobs_for(1, pixels.shape[:2], new_sizes=(height, width))
+    pictures.run(np.ascontiguousarray(pixels), job, math.prod(pixels.shape[2:]), resized, interpolation)
+    return resized
+
+
+def _with_pillow(pixels: Array, height: int, width: int, interpolation: str) -> Array:
+    from PIL import Image
+
     method = Image.Resampling[interpolation.upper()]
     if pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,)):
         return np.array(Image.fromarray(pixels).resize((width, height), method))

@@ -11,6 +11,7 @@ from readers import extras, images
 from readers.dataset import Dataset
 from readers.loading.feed import Adapter, Feed
 from readers.loading.layout import AsDict, Layout, tuple_fields
+from readers.rendering import channels_first
 from readers.schema import Array, Batch, Field, label_field
 from readers.source import Source, not_a_dataset
 from readers.transforms.steps import Transform
@@ -31,8 +32,9 @@ _UNDESCRIBED = Field("", "array")
 
 def _images(stack: Array, contiguous: bool) -> Any:
     """Batch x channels x height x width."""
-    planes = stack[:, None] if stack.ndim == 3 else stack.transpose(0, 3, 1, 2)
-    return torch.from_numpy(np.ascontiguousarray(planes) if contiguous else planes)
+    if stack.ndim == 3:
+        return torch.from_numpy(stack[:, None])
+    return torch.from_numpy(channels_first(stack) if contiguous else stack.transpose(0, 3, 1, 2))
 
 
 def _tensors(values: Any, field: Field, contiguous: bool = True) -> Any:
@@ -41,9 +43,12 @@ def _tensors(values: Any, field: Field, contiguous: bool = True) -> Any:
         return [_tensors(v[None], field, contiguous)[0] if isinstance(v, np.ndarray) else v for v in values]
     if not isinstance(values, np.ndarray):
         return values
+    is_image = field.kind == "image" and values.ndim in (3, 4)
+    is_planar = is_image and contiguous and values.ndim == 4 and values.transpose(0, 3, 1, 2).flags.c_contiguous
     # What a user's transform returns may be read-only or run backwards, and torch can take neither.
-    values = values if values.flags.writeable and values.flags.c_contiguous else np.array(values, order="C")
-    return _images(values, contiguous) if field.kind == "image" and values.ndim in (3, 4) else torch.from_numpy(values)
+    if not (values.flags.writeable and (is_planar or values.flags.c_contiguous)):
+        values = np.array(values, order="C")
+    return _images(values, contiguous) if is_image else torch.from_numpy(values)
 
 
 class _Row(tuple[Any, ...]):
@@ -223,6 +228,7 @@ class _TensorAdapter(Adapter):
     def __init__(self, layout: Layout, steps: list[Transform], device: Any, contiguous: bool) -> None:
         super().__init__(layout.read, steps)
         self._layout, self._device, self._contiguous = layout, device, contiguous
+        self.planar = [name for name, field in layout.schema.items() if field.kind == "image" and contiguous]
 
     def finish(self, batch: Batch) -> Any:
         names, schema = self._layout.names_in(batch), self._layout.schema

@@ -14,6 +14,7 @@ from readers.loading.feed import Adapter
 from readers.loading.layout import Layout
 from readers.schema import Array, Batch
 from readers.transforms import Normalize
+from readers.transforms.pixels import settle
 from readers.transforms.steps import Context, Transform
 
 # How many copies may be under way before a thread waits for one, rather than pin more memory.
@@ -153,7 +154,8 @@ class Uploader(Adapter):
         stacks: dict[str, Any] = {name: batch[name] for name in self._normalize.targets(batch, self._schema)}
         if stacks and all(isinstance(stack, np.ndarray) and stack.dtype == np.uint8 for stack in stacks.values()):
             return batch, {name: _factors(self._normalize, stack, name) for name, stack in stacks.items()}
-        return self._normalize.apply(batch, None, Context(self._schema, 0, np.zeros(0, np.int64), False)), {}
+        context = Context(self._schema, 0, np.zeros(0, np.int64), False)
+        return settle(self._normalize.apply(batch, None, context)), {}
 
     def _pinned(self, tensor: Any) -> Any:
         """For the tensors that a user's step has made itself."""
@@ -201,6 +203,5 @@ def each_tensor(value: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def _factors(step: Normalize, stack: Array, name: str) -> _Factors:
-    step.scaled(stack[:0], name)  # raises if the channels do not match
-    scale, shift = np.broadcast_arrays(1 / step.std / 255, -step.mean / step.std)
+    scale, shift = step.factors(stack.dtype, stack.shape[1:], name)
     return tuple(scale.tolist()), tuple(shift.tolist())

@@ -13,6 +13,9 @@ from readers.transforms.steps import Transform
 class Adapter:
     """Serves one pass: says what to read and run, and finishes the batches. This one leaves them as dicts of arrays."""
 
+    # The fields that `finish` puts channels-first, which the last step may do in passing.
+    planar: Sequence[str] = ()
+
     def __init__(self, fields: Sequence[str], steps: Sequence[Transform]) -> None:
         self.fields, self.steps = fields, steps
 

@@ -146,7 +146,8 @@ class LocalFeed(Feed):
 
     def _preparation(self, adapter: Adapter) -> Preparation:
         schema = self.source.schema
-        return Preparation(self.source, {name: schema[name] for name in adapter.fields}, adapter.steps, self._seed)
+        fields = {name: schema[name] for name in adapter.fields}
+        return Preparation(self.source, fields, adapter.steps, self._seed, adapter.planar)
 
     def _has_files(self, adapter: Adapter) -> bool:
         schema = self.source.schema

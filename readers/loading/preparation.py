@@ -1,7 +1,7 @@
 """Reading samples and running the steps on them: the work that a thread or a worker process is given."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import length_hint
@@ -27,6 +27,7 @@ class Preparation:
     schema: Mapping[str, Field]
     steps: Sequence[Transform]
     seed: int
+    planar: Collection[str] = ()
 
     def __call__(self, draw: Draw, epoch: int, on_read: Callable[[], None]) -> Prepared:
         """`on_read` is called once storage has answered."""
@@ -35,7 +36,7 @@ class Preparation:
         size, read = size_of(columns), time.perf_counter()
         on_read()
         key = key_of(self.seed, epoch, 1)
-        columns = run_steps(self.steps, columns, self.schema, key, draw.numbers, partial(self._name, draw))
+        columns = run_steps(self.steps, columns, self.schema, key, draw.numbers, partial(self._name, draw), self.planar)
         return Prepared(columns, size, read - began, time.perf_counter() - read)
 
     def _name(self, draw: Draw, number: int) -> str:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from readers.kernels import describe
+
 
 @dataclass
 class LoaderStats:
@@ -17,3 +19,8 @@ class LoaderStats:
     read_seconds: float = 0.0
     decode_seconds: float = 0.0
     wait_seconds: float = 0.0
+
+    @property
+    def kernels(self) -> str:
+        """The path that runs: `compiled`, with its instruction set, or `numpy`."""
+        return describe()

@@ -12,7 +12,7 @@ from readers import resample
 from readers.errors import DatasetError
 from readers.schema import Array, Batch
 from readers.transforms import boxes, moving, targets
-from readers.transforms.pixels import whole
+from readers.transforms.pixels import Pending, settled
 from readers.transforms.spatial import Fill, Spatial, Windowed
 from readers.transforms.steps import Context
 from readers.transforms.targets import Schema
@@ -85,7 +85,7 @@ class RandomCrop(Windowed):
         if self.foreground:
             masks, axis = self._masks(batch, context.schema)
             for row in np.flatnonzero(chances < self.foreground).tolist():
-                if point := _foreground_point(np.asarray(whole(masks[row])), picks[row]):
+                if point := _foreground_point(np.asarray(masks[row]), picks[row]):
                     centred = np.subtract(point[axis : axis + len(self.size)], np.floor_divide(self.size, 2))
                     starts[row] = centred.clip(lowest[row], lowest[row] + np.abs(slack[row]))
         return np.concatenate([starts, self.new_sizes(sizes)], axis=1)
@@ -95,7 +95,7 @@ class RandomCrop(Windowed):
         axes = self.axes(batch, schema)
         for name, axis in axes.items():
             if targets.is_mask(schema, name):
-                return batch[name], axis
+                return settled(batch[name]), axis
         raise DatasetError(
             f"foreground= needs a mask, but none of {list(axes)} is one. Read the mask too, or convert with "
             "--field mask:mask=NAME."
@@ -187,6 +187,10 @@ class RandomFlip(Spatial):
         self.p, self.vertical, self.axis = p, vertical, axis
         super().__init__(fields)
 
+    @property
+    def takes_files(self) -> bool:  # type: ignore[override]
+        return self.axis is None
+
     def is_for_volumes(self, schema: Schema) -> bool:
         if self.axis is None:
             return False
@@ -204,9 +208,14 @@ class RandomFlip(Spatial):
 
     def apply(self, batch: Batch, drawn: Array, context: Context) -> Batch:
         along = self.axis if self.axis is not None else 0 if self.vertical else 1
-        chosen, moved = np.flatnonzero(drawn), {}
+        moved: Batch = {}
         for name, first in self.axes(batch, context.schema).items():
-            moved[name] = moving.flip_rows(batch[name] if context.fresh else batch[name].copy(), chosen, first + along)
+            if self.axis is None and not first:
+                moved[name] = Pending.of(batch[name], context.fresh).flip(drawn, along)
+                continue
+            values = settled(batch[name])
+            values = values if context.fresh else values.copy()
+            moved[name] = moving.flip_rows(values, np.flatnonzero(drawn), first + along)
         if self.is_for_volumes(context.schema):
             return batch | moved
         return self.move_boxes(batch, context.schema, moved, partial(_mirror, drawn, along))

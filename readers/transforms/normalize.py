@@ -3,21 +3,17 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from readers.errors import DatasetError
 from readers.schema import TARGET_NAMES, Array, Batch, Values, is_picture_shape
+from readers.stacks import scaled
 from readers.transforms import targets
+from readers.transforms.pixels import Pending
 from readers.transforms.steps import Context, SampleStep
 from readers.transforms.targets import Schema
-
-# Few enough to stay in the processor's cache, but enough that threads seldom wait for the GIL.
-_VALUES_AT_ONCE = 1 << 19
-# numpy copies rows that are shorter than its buffer of 8,192 values, which can take longer than the arithmetic.
-_ROW_VALUES = 8192
 
 
 class Normalize(SampleStep):
@@ -25,6 +21,8 @@ class Normalize(SampleStep):
 
     As with torchvision's ToTensor and Normalize, uint8 pixels are first scaled to [0, 1], and other dtypes are not.
     """
+
+    takes_files = True
 
     def __init__(
         self, mean: float | Sequence[float], std: float | Sequence[float], *, fields: Sequence[str] | None = None
@@ -43,41 +41,33 @@ class Normalize(SampleStep):
         return names
 
     def apply(self, batch: Batch, drawn: None, context: Context) -> Batch:
-        return batch | {name: self._column(batch[name], name) for name in self.targets(batch, context.schema)}
+        names = self.targets(batch, context.schema)
+        return batch | {name: self._column(Pending.of(batch[name], context.fresh).unscaled(), name) for name in names}
 
     def output_schema(self, schema: Schema) -> Schema:
         return _as_float32(schema, self.fields or targets.main(schema))
 
-    def _column(self, values: Values, name: str) -> Values:
-        if isinstance(values, np.ndarray):
-            return self.scaled(values, name)
-        return [self.scaled(value[None], name)[0] for value in values]
+    def _column(self, pictures: Pending, name: str) -> Pending | Values:
+        kinds = {(dtype == np.uint8, _channels(shape)): (dtype, shape) for dtype, shape in pictures.forms}
+        if len(kinds) == 1:
+            return pictures.scale(self.factors(*kinds.popitem()[1], name))
+        return [scaled(value, self.factors(value.dtype, value.shape, name)) for value in pictures.values()]
 
-    def scaled(self, stack: Array, name: str) -> Array:
-        channels = stack.shape[-1] if stack.ndim > 3 else 1
+    def factors(self, dtype: np.dtype[Any], shape: tuple[int, ...], name: str) -> Array:
+        """For pictures of this dtype and shape, a row of scales and a row of shifts, with a column for each channel."""
+        channels = _channels(shape)
         if not {len(self.mean), len(self.std)} <= {1, channels}:
             raise DatasetError(
                 f"Normalize has {len(self.mean)} means and {len(self.std)} stds, but {name!r} has {channels} channels."
             )
-        scale, shift = (
-            _repeated(tuple(np.broadcast_to(factor, channels).tolist()))
-            for factor in (1 / self.std / (255 if stack.dtype == np.uint8 else 1), -self.mean / self.std)
-        )
-        flat, row = stack.reshape(-1), len(scale)
-        result = np.empty(flat.shape, np.float32)
-        in_rows, together = len(flat) - len(flat) % row, row * max(1, _VALUES_AT_ONCE // row)
-        for first, end in pairwise(sorted({*range(0, in_rows, together), in_rows, len(flat)})):
-            result[first:end] = flat[first:end]
-            part = result[first:end].reshape(-1, min(row, end - first))
-            part *= scale[: part.shape[1]]
-            part += shift[: part.shape[1]]
-        return result.reshape(stack.shape)
+        factors = np.empty((2, channels), np.float32)
+        factors[0] = 1 / self.std / (255 if dtype == np.uint8 else 1)
+        factors[1] = -self.mean / self.std
+        return factors
 
 
-@lru_cache(maxsize=16)
-def _repeated(factors: tuple[float, ...]) -> Array:
-    """A factor for each channel of a long row of pixels, so that numpy's inner loop is more than one pixel."""
-    return np.tile(np.array(factors, np.float32), _ROW_VALUES // len(factors) + 1)
+def _channels(shape: tuple[int, ...]) -> int:
+    return shape[-1] if len(shape) > 2 else 1
 
 
 class ZScore(SampleStep):

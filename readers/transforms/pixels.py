@@ -1,93 +1,81 @@
-"""The fast path for one picture: decode only the rows that a crop needs, and resize with SIMD.
+"""How steps change pixels. They only note what is to be done, so that several steps take one pass between them."""
 
-Whatever it cannot do goes to Pillow, whose pixels it matches: exactly when decoding, and to rounding when resizing.
-"""
-
-import threading
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from readers import images, jpeg, resample
-from readers.schema import Array, Field
-
-# Chroma is smoothed across rows, so decoding goes on a little below the last row that is wanted.
-_MARGIN = 4
-_LEFT_OVER = "extraneous bytes before marker 0xd"
-# Put at the end of the last row, to show that the decoder got there before it complained.
-_UNWRITTEN = b"\x01\xfe\x03\xfc"
-_local = threading.local()
+from readers import rendering
+from readers.rendering import Edit, Files, Pictures
+from readers.schema import Array, Batch, Values
 
 
-@dataclass(frozen=True, slots=True)
-class Jpeg:
-    """An upright grey or colour JPEG that has not been decoded yet."""
+@dataclass(frozen=True)
+class Pending:
+    """A column of pictures and the edit that is owed to it. It stands in a batch until `settle` is called.
 
-    data: bytes
-    frame: jpeg.Frame
-    field: Field
-    where: str
+    A cut, then flips, then scaling join into one edit. In any other order, what is owed is done first.
+    `stack` says that the result is one array, and `fresh` that no other code holds the pictures.
+    """
+
+    pictures: Pictures
+    stack: bool
+    fresh: bool
+    edit: Edit = Edit()  # noqa: RUF009 (it is frozen)
+
+    @classmethod
+    def of(cls, column: Any, fresh: bool) -> "Pending":
+        if isinstance(column, Pending):
+            return column
+        if isinstance(column, Files):
+            return cls(column, None not in column.field.shape, True)
+        return cls(column, isinstance(column, np.ndarray), fresh)
+
+    def __len__(self) -> int:
+        return len(self.pictures)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.frame.height, self.frame.width, *((3,) if self.field.mode == "RGB" else ()))
+    def sizes(self) -> Array:
+        """A row of height and width for each picture, as it will be."""
+        return rendering.sizes_of(self.pictures) if self.edit.sizes is None else self.edit.sizes
 
     @property
-    def dtype(self) -> np.dtype[np.uint8]:
-        return np.dtype(np.uint8)
+    def forms(self) -> set[tuple[np.dtype[Any], tuple[int, ...]]]:
+        """Each dtype and shape that the pictures had before the edit. The height and width of files count as 1."""
+        return rendering.forms_of(self.pictures)
 
-    def top_rows(self, rows: int) -> Array:
-        """At least the first `rows` rows."""
-        import simplejpeg
+    def cut(self, boxes: Array, sizes: Array, interpolation: str, stack: bool) -> "Pending":
+        """Each picture's box (top, left, height, width), scaled to its size. `stack` promises that those are equal."""
+        is_untouched = self.edit.boxes is None and self.edit.flips is None and self.edit.factors is None
+        return replace(self if is_untouched else self._done(), stack=stack, edit=Edit(boxes, sizes, interpolation))
 
-        data, frame = self.data, self.frame
-        if shortened := rows + _MARGIN < frame.height and not frame.progressive:
-            # Told that the picture is shorter, the decoder stops early. It then warns of the bytes left over.
-            view, at = memoryview(data), frame.height_at
-            data = b"".join([view[:at], (rows + _MARGIN).to_bytes(2), view[at + 2 :]])
-        pixels = np.empty((rows + _MARGIN if shortened else frame.height, *self.shape[1:]), np.uint8)
-        end = pixels.reshape(-1).data[-len(_UNWRITTEN) :]
-        end[:] = _UNWRITTEN[: len(end)]
-        try:
-            simplejpeg.decode_jpeg(data, "RGB" if self.field.mode == "RGB" else "GRAY", buffer=pixels)
-        except ValueError as error:
-            # Any other complaint means damage, which Pillow then judges as it does for a whole picture.
-            if not (shortened and _LEFT_OVER in str(error) and end != _UNWRITTEN):
-                return images.decode_value(self.data, self.field, self.where)
-        return pixels
+    def flip(self, chosen: Array, axis: int) -> "Pending":
+        """Reverse the rows (axis 0) or columns (axis 1) of the pictures for which `chosen` is true."""
+        flips = np.zeros((len(self), 2), bool) if self.edit.flips is None else self.edit.flips.copy()
+        flips[:, axis] ^= chosen
+        return replace(self, edit=replace(self.edit, flips=flips))
 
+    def unscaled(self) -> "Pending":
+        """The same pictures with no scaling owed, so that `forms` has their dtype."""
+        return self if self.edit.factors is None else self._done()
 
-def open_lazily(data: bytes, field: Field, where: str) -> Jpeg | Array:
-    frame = jpeg.frame(data)
-    plain = frame and not (frame.tagged and field.exif) and data.endswith(b"\xff\xd9", frame.scan_at)
-    if frame and plain and (field.mode, frame.channels) in (("RGB", 3), ("RGB", 1), ("L", 1)):
-        return Jpeg(data, frame, field, where)
-    return images.decode_value(data, field, where)
+    def scale(self, factors: Array) -> "Pending":
+        """To float32, times `factors[0]` and plus `factors[1]`, which have a column for each channel."""
+        unscaled = self.unscaled()
+        return replace(unscaled, edit=replace(unscaled.edit, factors=factors))
 
+    def values(self, planar: bool = False) -> Values:
+        return rendering.render(self.pictures, self.edit, stack=self.stack, planar=planar, overwrite=self.fresh)
 
-def whole(picture: Jpeg | Array) -> Array:
-    return picture.top_rows(picture.frame.height) if isinstance(picture, Jpeg) else picture
+    def _done(self) -> "Pending":
+        return Pending(self.values(), self.stack, self.fresh)
 
 
-def cut_out(picture: Jpeg | Array, box: list[int], size: list[int], interpolation: str) -> Array:
-    """The box (top, left, height, width) of the picture, at `size`."""
-    top, left, height, width = box
-    pixels = picture.top_rows(max(top + height, 1)) if isinstance(picture, Jpeg) else picture
-    pixels = resample.crop(pixels, top, left, height, width)
-    is_bytes = pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,))
-    if interpolation != "bilinear" or not is_bytes or [height, width] == size:
-        return resample.resize(pixels, *size, interpolation=interpolation)
-    return _resize_bytes(pixels, *size)
+def settled(column: Any, planar: bool = False) -> Any:
+    return column.values(planar) if isinstance(column, Pending) else column
 
 
-def _resize_bytes(pixels: Array, height: int, width: int) -> Array:
-    import cykooz_resizer as simd
-
-    if not hasattr(_local, "resizer"):
-        _local.resizer = simd.Resizer()
-        _local.options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.bilinear), use_alpha=False)
-    kind = simd.PixelType.U8x3 if pixels.ndim == 3 else simd.PixelType.U8
-    result = simd.ImageData(width, height, kind)
-    source = simd.ImageData(pixels.shape[1], pixels.shape[0], kind, np.ascontiguousarray(pixels).tobytes())
-    _local.resizer.resize(source, result, _local.options)
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, *pixels.shape[2:])
+def settle(batch: Batch, planar: Collection[str] = ()) -> Batch:
+    """The batch with arrays in place of all that is pending. Those in `planar` may lie a channel at a time."""
+    return {name: settled(column, name in planar) for name, column in batch.items()}

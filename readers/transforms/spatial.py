@@ -9,8 +9,9 @@ import numpy as np
 
 from readers import boxes as box_arithmetic
 from readers.errors import DatasetError
-from readers.schema import Array, Batch, Values
+from readers.schema import Array, Batch
 from readers.transforms import boxes, moving, targets
+from readers.transforms.pixels import Pending, settled
 from readers.transforms.steps import Context, SampleStep
 from readers.transforms.targets import Schema
 
@@ -60,7 +61,6 @@ class Spatial(SampleStep):
 class Windowed(Spatial):
     """Cuts a window out of each picture and scales it. A window may reach outside, where there is `fill`."""
 
-    takes_files = True
     # Whether a window may leave out some of the picture, and so some boxes.
     crops = True
     size: Any
@@ -70,6 +70,10 @@ class Windowed(Spatial):
     @property
     def pixels(self) -> int:
         return math.prod(self.size) if isinstance(self.size, tuple) else self.size**2
+
+    @property
+    def takes_files(self) -> bool:  # type: ignore[override]
+        return not self.is_for_volumes({})
 
     def is_for_volumes(self, schema: Schema) -> bool:
         return isinstance(self.size, tuple) and len(self.size) == 3
@@ -89,7 +93,7 @@ class Windowed(Spatial):
         for name in others:
             differs = (targets.sizes(batch[name], axes[name], count) != sizes).any(axis=1)
             # A sample without objects may have an empty stack of masks, of any size.
-            if any(len(batch[name][row]) for row in np.flatnonzero(differs)):
+            if any(not axes[name] or len(batch[name][row]) for row in np.flatnonzero(differs)):
                 raise DatasetError(
                     f"{name!r} and {first!r} differ in size, so no one crop fits both. Name some with fields=."
                 )
@@ -101,7 +105,10 @@ class Windowed(Spatial):
         if isinstance(self.fill, Mapping) and (unknown := [name for name in self.fill if name not in axes]):
             raise DatasetError(f"fill= names {unknown[0]!r}, but {type(self).__name__} crops only {list(axes)}.")
         for name, axis in axes.items():
-            moved[name] = self._cut(batch[name], name, axis, windows, wanted, schema)
+            moved[name] = self._cut(batch[name], name, axis, windows, wanted, context)
+            if self.fill is None:
+                continue
+            moved[name] = settled(moved[name])
             if (fill := self._fill_of(name, moved[name][0], axis, schema)) is not None:
                 moving.fill_outside(moved[name], windows, sizes, axis, fill)
 
@@ -113,18 +120,15 @@ class Windowed(Spatial):
 
         return batch | moved if self.is_for_volumes(schema) else self.move_boxes(batch, schema, moved, move)
 
-    def _cut(self, values: Any, name: str, axis: int, windows: Array, wanted: Array, schema: Schema) -> Values:
-        if self.is_for_volumes(schema):
+    def _cut(self, values: Any, name: str, axis: int, windows: Array, wanted: Array, context: Context) -> Any:
+        if self.is_for_volumes(context.schema):
             return moving.cut_volumes(values, windows, axis)
         if axis:
-            return moving.cut_instances(values, windows, wanted)
-        field = schema.get(name)
-        one_size = isinstance(self.size, tuple) or (field is not None and field.encoding and None not in field.shape)
-        stack = isinstance(values, np.ndarray) or (
-            one_size and (wanted == wanted[0]).all() and len({value.shape[2:] for value in values}) == 1
-        )
-        interpolation = "nearest" if targets.is_mask(schema, name) else self.interpolation
-        return moving.cut_pictures(values, windows, wanted, interpolation, bool(stack))
+            return moving.cut_instances(settled(values), windows, wanted)
+        pictures = Pending.of(values, context.fresh)
+        alike = isinstance(self.size, tuple) and len({shape[2:] for _, shape in pictures.forms}) == 1
+        interpolation = "nearest" if targets.is_mask(context.schema, name) else self.interpolation
+        return pictures.cut(windows, wanted, interpolation, pictures.stack or alike)
 
     def _fill_of(self, name: str, crop: Array, axis: int, schema: Schema) -> Array | None:
         """A fill that names no field is for the pictures, and not for their masks."""

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from readers import images
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of, mix, uniform
+from readers.rendering import Files
 from readers.schema import Array, Batch, Indices
 from readers.transforms import targets
-from readers.transforms.pixels import open_lazily, whole
+from readers.transforms.pixels import Pending, settle
 from readers.transforms.targets import Schema
 
 
@@ -52,7 +52,7 @@ class Step(ABC):
     fields: Sequence[str] | None = None
     # Whether each sample's result depends on that sample alone. The loader may then join small batches.
     per_sample = False
-    # Set by steps that can decode just the part of a file that they keep.
+    # Set by steps that can take a column that is `pixels.Pending`, such as files that are not decoded yet.
     takes_files = False
     # Cleared by steps that hand back only new arrays, which later steps may then change in place.
     shares_arrays = True
@@ -145,35 +145,30 @@ def run_steps(
     key: int,
     indices: Indices,
     where: Callable[[int], str],
+    planar: Collection[str] = (),
 ) -> Batch:
-    """`batch` holds image files undecoded. `where` names a sample, given its index."""
-    files = [name for name, field in schema.items() if field.encoding]
-    for name in files:
-        pairs = zip(batch[name], indices.tolist(), strict=True)
-        batch[name] = [open_lazily(data, schema[name], where(index)) for data, index in pairs]
-    return run_lazily(steps, batch, files, Context(schema, key, indices, True))
+    """`batch` holds image files undecoded. `where` names a sample, given its index.
+
+    The fields in `planar` are wanted a channel at a time, and may come with such strides.
+    """
+    for name, field in schema.items():
+        if field.encoding:
+            batch[name] = Pending.of(Files(batch[name], field, lambda row: where(int(indices[row]))), True)
+    return settle(run_lazily(steps, batch, Context(schema, key, indices, True)), planar)
 
 
-def run_lazily(steps: Sequence[Transform], batch: Batch, files: Collection[str], context: Context) -> Batch:
-    """The columns named in `files` hold files that have been opened, and perhaps not decoded."""
-    key, waiting = context.key, {name: (batch[name], context.schema[name]) for name in files}
-
-    def decode_waiting() -> None:
-        while waiting:
-            name, (values, field) = waiting.popitem()
-            if name in batch and batch[name] is values:
-                batch[name] = images.stack(list(map(whole, values)), field)
-
+def run_lazily(steps: Sequence[Transform], batch: Batch, context: Context) -> Batch:
+    """Columns may be pending, both before and after."""
+    key = context.key
     for number, step in enumerate(steps):
         context = replace(context, key=key_of(key, number))
         if not (isinstance(step, Step) and step.takes_files):
-            decode_waiting()
+            batch = settle(batch)
         batch = _run(step, batch, context)
         if not isinstance(step, Step) or step.shares_arrays:
             context = replace(context, fresh=False)
         if number + 1 < len(steps):
             context = replace(context, schema=output_schema([step], context.schema))
-    decode_waiting()
     return batch
 
 

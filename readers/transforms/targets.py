@@ -18,6 +18,7 @@ from readers.schema import (
     picture_fields,
     rival_pictures,
 )
+from readers.transforms.pixels import Pending
 
 Schema = Mapping[str, Field]
 
@@ -135,9 +136,13 @@ def picture_axes(step: str, names: Sequence[str], batch: Batch, schema: Schema, 
 
 
 def _shapes(values: Any) -> list[tuple[int, ...]]:
+    if isinstance(values, Pending):
+        return [shape for _, shape in values.forms]
     return [values.shape[1:]] if isinstance(values, np.ndarray) else [value.shape for value in values]
 
 
 def sizes(values: Any, axis: int = 0, count: int = 2) -> Array:
     """For each sample, a row of its sizes along `count` axes from `axis`."""
+    if isinstance(values, Pending):
+        return values.sizes
     return np.broadcast_to([shape[axis : axis + count] for shape in _shapes(values)], (len(values), count))

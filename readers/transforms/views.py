@@ -10,6 +10,7 @@ from readers.errors import DatasetError
 from readers.loading.hashing import key_of
 from readers.schema import Batch, Field
 from readers.transforms import boxes, targets
+from readers.transforms.pixels import settle
 from readers.transforms.spatial import Windowed
 from readers.transforms.steps import Context, SampleStep, Step, Transform, as_steps, output_schema, run_lazily
 from readers.transforms.targets import Schema
@@ -61,7 +62,7 @@ class Views(SampleStep):
         made = {}
         for number, (view, steps) in enumerate(self.views.items()):
             own = Context(schema, key_of(context.key, number), context.indices, True)
-            result = run_lazily(steps, _copied({name: batch[name] for name in names}, steps, schema), (), own)
+            result = settle(run_lazily(steps, _copied({name: batch[name] for name in names}, steps, schema), own))
             made[view] = {_name_in(view, name, names[0]): values for name, values in result.items()}
         return _in_place_of(names, batch, list(made.values()))
 

@@ -1,0 +1,241 @@
+#include "gather.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+enum { LABEL_DIGITS = 20, CACHE_LINE = 64, PREFETCH_BYTES = 4096, LOCATE_TOGETHER = 64 };
+
+#if defined(__x86_64__) && defined(__ELF__)
+/* Builds of xxHash that choose their vector instructions at run time do so under this name. */
+extern XXH64_hash_t XXH3_64bits_dispatch(const void *bytes, size_t size) __attribute__((weak));
+#else
+static XXH64_hash_t (*const XXH3_64bits_dispatch)(const void *, size_t) = NULL;
+#endif
+
+uint64_t hash_bytes(const void *bytes, size_t size) {
+    return XXH3_64bits_dispatch ? XXH3_64bits_dispatch(bytes, size) : XXH3_64bits(bytes, size);
+}
+
+static const uint8_t *at(int64_t address) { return (const uint8_t *)(intptr_t)address; }
+
+static bool holds(Region file, int64_t offset, int64_t size) {
+    return offset >= 0 && size >= 0 && offset <= file.size && size <= file.size - offset;
+}
+
+/* `count` numbers from the table's column on, or NULL if the file does not have them. */
+static const uint8_t *cells(const Table *table, int64_t row, int64_t count) {
+    int64_t offset;
+    if (__builtin_mul_overflow(row, table->width, &offset) || __builtin_add_overflow(offset, table->column, &offset) ||
+        __builtin_mul_overflow(offset, 8, &offset) || !holds(table->file, offset, 8 * count))
+        return NULL;
+    return at(table->file.address + offset);
+}
+
+static int64_t number(const uint8_t *row, size_t column) {
+    int64_t value;
+    memcpy(&value, row + 8 * column, 8);
+    return value;
+}
+
+/* The part of a range that lies in one piece: all of it, or as much as its first chunk holds. */
+static bool first_piece(const Place *place, int64_t offset, int64_t size, Region *piece) {
+    if (place->chunk_bytes > 0) {
+        Table chunks = {place->chunks, 2, 0};
+        int64_t row, within = offset % place->chunk_bytes;
+        if (offset < 0 || __builtin_add_overflow(offset / place->chunk_bytes, place->first_chunk, &row))
+            return false;
+        const uint8_t *chunk = cells(&chunks, row, 1);
+        if (!chunk || __builtin_add_overflow(number(chunk, 0), within, &offset))
+            return false;
+        if (size > place->chunk_bytes - within)
+            size = place->chunk_bytes - within;
+    }
+    if (!holds(place->data, offset, size))
+        return false;
+    *piece = (Region){place->data.address + offset, size};
+    return true;
+}
+
+static size_t shard_of(const Batch *batch, int64_t index) {
+    size_t first = 0;
+    for (size_t left = batch->shards; left > 1; left -= left / 2)
+        first += batch->starts[first + left / 2] <= index ? left / 2 : 0;
+    return first;
+}
+
+size_t varying_dimensions(const Form *form) {
+    size_t count = 0;
+    for (int64_t axis = 0; axis < form->rank; axis++)
+        count += form->shape[axis] < 0;
+    return count;
+}
+
+/* A value's size in bytes, and its shape's share of its digest. */
+static bool measure(const Form *form, const int64_t *varying, Span *span) {
+    int64_t shape[MOST_DIMENSIONS], size = form->item_bytes;
+    for (int64_t axis = 0; axis < form->rank; axis++) {
+        shape[axis] = form->shape[axis] < 0 ? *varying++ : form->shape[axis];
+        if (shape[axis] < 0 || __builtin_mul_overflow(size, shape[axis], &size))
+            return false;
+    }
+    *span = (Span){.size = size, .residue = form->rank > 1 ? hash_bytes(shape, 8 * (size_t)form->rank) : 0};
+    return true;
+}
+
+/* `span` comes measured if the field has no varying dimension. */
+static bool locate(const Form *form, const Place *place, int64_t index, int64_t *shape, size_t varying, Span *span) {
+    int64_t offset;
+    if (place->data.size < 0) /* the shard is not open */
+        return false;
+    if (place->offsets.width) {
+        const uint8_t *row = cells(&place->offsets, index, 1 + (int64_t)varying);
+        if (!row)
+            return false;
+        offset = number(row, 0);
+        for (size_t axis = 0; axis < varying; axis++)
+            shape[axis] = number(row, 1 + axis);
+        if (varying && !measure(form, shape, span))
+            return false;
+    } else if (varying || __builtin_mul_overflow(index, place->stride, &offset)) {
+        return false;
+    }
+    if (place->digests.width) {
+        const uint8_t *digest = cells(&place->digests, index, 1);
+        if (!digest)
+            return false;
+        span->residue ^= (uint64_t)number(digest, 0);
+    }
+    if (!span->size)
+        return true;
+    Region piece;
+    int64_t stored = form->is_decimal ? LABEL_DIGITS : span->size;
+    if (stored > place->data.size || !first_piece(place, offset, stored, &piece))
+        return false;
+    span->address = piece.address;
+    span->offset = offset;
+    span->scattered = piece.size < stored ? place : NULL;
+    return true;
+}
+
+static bool locate_some(Batch *batch, const Column *column, size_t first, size_t count, const size_t *shards) {
+    size_t varying = varying_dimensions(column->form);
+    Span blank = {0};
+    if (!varying && !measure(column->form, NULL, &blank))
+        return false;
+    /* Each sample's rows are on pages of their own, so asking for all of them first overlaps the waits. */
+    for (size_t n = 0; n < count; n++) {
+        const Place *place = &column->places[shards[n]];
+        int64_t index = batch->indices[first + n] - batch->starts[shards[n]];
+        __builtin_prefetch(cells(&place->offsets, index, 1));
+        __builtin_prefetch(cells(&place->digests, index, 1));
+    }
+    for (size_t n = 0; n < count; n++) {
+        size_t row = batch->row = first + n;
+        int64_t index = batch->indices[row] - batch->starts[shards[n]];
+        Span *span = &column->spans[row];
+        *span = blank;
+        if (!locate(column->form, &column->places[shards[n]], index, column->shapes + row * varying, varying, span))
+            return false;
+    }
+    return true;
+}
+
+Outcome locate_values(void *argument) {
+    Batch *batch = argument;
+    for (size_t first = 0; first < batch->count; first += LOCATE_TOGETHER) {
+        size_t shards[LOCATE_TOGETHER], count = batch->count - first;
+        count = count < LOCATE_TOGETHER ? count : LOCATE_TOGETHER;
+        for (size_t n = 0; n < count; n++)
+            shards[n] = shard_of(batch, batch->indices[first + n]);
+        for (size_t field = 0; field < batch->fields; field++)
+            if (!locate_some(batch, &batch->columns[field], first, count, shards))
+                return OUTSIDE;
+    }
+    return DONE;
+}
+
+/* A label in a tar: decimal digits, padded with NULs. */
+static bool parse_decimal(const uint8_t *text, int64_t *value) {
+    bool is_negative = text[0] == '-';
+    size_t first = is_negative, end = first;
+    for (*value = 0; end < LABEL_DIGITS && text[end]; end++) {
+        int digit = text[end] - '0';
+        if (digit < 0 || digit > 9 || __builtin_mul_overflow(*value, 10, value) ||
+            __builtin_add_overflow(*value, is_negative ? -digit : digit, value))
+            return false;
+    }
+    for (size_t rest = end; rest < LABEL_DIGITS; rest++)
+        if (text[rest])
+            return false;
+    return end > first;
+}
+
+static bool join_pieces(const Span *span, uint8_t *target) {
+    Region piece;
+    for (int64_t done = 0, offset; done < span->size; done += piece.size) {
+        if (__builtin_add_overflow(span->offset, done, &offset) ||
+            !first_piece(span->scattered, offset, span->size - done, &piece))
+            return false;
+        memcpy(target + done, at(piece.address), (size_t)piece.size);
+    }
+    return true;
+}
+
+/* Without a target, the value is hashed where it lies. With one, the copy is hashed: that is what the caller gets. */
+static Outcome copy_value(const Form *form, Span *span, uint8_t *target, bool check) {
+    const void *value = target ? target : at(span->address);
+    int64_t label;
+    if (form->is_decimal) {
+        if (span->scattered || span->size != sizeof label || !parse_decimal(at(span->address), &label))
+            return NOT_A_NUMBER;
+        value = target ? memcpy(target, &label, sizeof label) : &label;
+    } else if (span->scattered) {
+        if (!target || !join_pieces(span, target))
+            return OUTSIDE;
+    } else if (target && span->size) {
+        memcpy(target, at(span->address), (size_t)span->size);
+    }
+    span->residue = check ? span->residue ^ hash_bytes(value, (size_t)span->size) : 0;
+    return DONE;
+}
+
+static void prefetch(const Span *span) {
+    for (int64_t offset = 0; offset < span->size && offset < PREFETCH_BYTES; offset += CACHE_LINE)
+        __builtin_prefetch(at(span->address + offset));
+}
+
+Outcome copy_values(void *argument) {
+    Batch *batch = argument;
+    for (const Column *column = batch->columns; column < batch->columns + batch->fields; column++) {
+        uint8_t *next = column->packed;
+        size_t ahead = batch->count && column->spans[0].size > 4 * CACHE_LINE ? 2 : 16;
+        for (size_t row = 0; row < batch->count; row++) {
+            Span *span = &column->spans[row];
+            batch->row = row;
+            if (row + ahead < batch->count)
+                prefetch(span + ahead);
+            Outcome outcome = copy_value(column->form, span, column->separate ? column->separate[row] : next, batch->check);
+            if (outcome != DONE)
+                return outcome;
+            batch->mismatches += span->residue != 0;
+            if (next)
+                next += span->size;
+        }
+    }
+    return DONE;
+}
+
+Outcome copy_ranges(void *argument) {
+    const Ranges *job = argument;
+    uint8_t *next = job->packed;
+    for (size_t row = 0; row < job->count; row++) {
+        int64_t offset = job->ranges[2 * row], size = job->ranges[2 * row + 1];
+        if (!size)
+            continue;
+        if (!holds(job->file, offset, size))
+            return OUTSIDE;
+        memcpy(next, at(job->file.address + offset), (size_t)size);
+        next += size;
+    }
+    return DONE;
+}
