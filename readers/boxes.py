@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from readers.schema import Array, Role
 
+# In pixels. Rounding can leave this much of a box that only touches a crop.
+SLIVER = 1e-3
+
 
 def by_corner(pairs: ArrayLike) -> Array:
     """Numbers for rows and columns, in the order of corners: x, y, x, y."""
@@ -44,7 +47,7 @@ def crop(corners: Array, start: ArrayLike, size: ArrayLike) -> tuple[Array, Arra
     """The corners within a crop of `size` whose top and left are `start`, and which of the boxes are not outside it."""
     corners, ends = corners - by_corner(start), by_corner(size)
     (low, high), end = np.hsplit(corners, 2), ends[..., :2]
-    outside = ((low < 0) & (high <= 0)) | ((low >= end) & (high > end))
+    outside = ((low < -SLIVER) & (high < SLIVER)) | ((low > end - SLIVER) & (high > end + SLIVER))
     return corners.clip(0, ends), np.logical_not(outside.any(axis=1))
 
 

@@ -14,7 +14,8 @@ from readers.loading.layout import AsDict, Layout, tuple_fields
 from readers.rendering import channels_first
 from readers.schema import Array, Batch, Field, label_field
 from readers.source import Source, not_a_dataset
-from readers.transforms.steps import Transform
+from readers.transforms import libraries
+from readers.transforms.steps import Step, Transform, misplaced
 
 try:
     import torch
@@ -112,6 +113,9 @@ class TorchDataset(torch.utils.data.Dataset):
 
     `transform` gets the first field (an image as a PIL image), and `target_transform` the last. With neither, images
     are channels-first tensors of the stored dtype, and a DataLoader reads a whole batch at a time.
+
+    `transforms`, in their place, gets all the fields at once and returns the sample, as in `transforms(image, mask)`.
+    One from torchvision.transforms.v2 gets masks and boxes as such, and so moves them with the image.
     """
 
     def __init__(
@@ -120,10 +124,19 @@ class TorchDataset(torch.utils.data.Dataset):
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
+        transforms: Callable[..., Any] | None = None,
         fields: Sequence[str] | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise not_a_dataset(dataset, "TorchDataset")
+        for given in (transform, target_transform, transforms):
+            _check_takes_samples(given)
+        # A subclass may keep something of its own in an attribute called `transforms`.
+        self._is_joint = transforms is not None
+        if transforms is not None:
+            if transform is not None or target_transform is not None:
+                raise ValueError("give either transforms, or transform and target_transform")
+            self.transforms = transforms
         self.dataset, self.transform, self.target_transform = dataset, transform, target_transform
         self._names = tuple_fields(dataset, fields)
         if target_transform and len(self._names) < 2:
@@ -161,6 +174,8 @@ class TorchDataset(torch.utils.data.Dataset):
 
     def _read(self, indices: list[int]) -> Sequence[Any]:
         batch = self.dataset.read(indices, self._names)
+        if self._is_joint:
+            return [self._jointly({name: batch[name][row] for name in batch}) for row in range(len(indices))]
         if self.transform is None and self.target_transform is None:
             return _Rows([_tensors(batch[field.name], field) for field in self._fields], self._fields)
         columns = []
@@ -173,6 +188,29 @@ class TorchDataset(torch.utils.data.Dataset):
                 _tensors(values, field) if function is None else [function(_plain(v, field)) for v in values]
             )
         return list(zip(*columns, strict=True))
+
+    def _jointly(self, sample: dict[str, Any]) -> tuple[Any, ...]:
+        for field in self._fields:
+            if field.kind == "label":
+                sample[field.name] = int(sample[field.name])
+        if libraries.is_from("torchvision.transforms.v2", self.transforms):
+            values = [libraries.as_v2_value(field.name, sample, self.dataset.schema) for field in self._fields]
+        else:
+            values = [_plain(sample[field.name], field) for field in self._fields]
+        result = self.transforms(*values)
+        return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def _check_takes_samples(transform: Any) -> None:
+    inner = transform if isinstance(transform, list | tuple) else getattr(transform, "transforms", None)
+    for step in [transform, *(inner if isinstance(inner, list | tuple) else ())]:
+        if isinstance(step, Step):
+            raise misplaced(step)
+    if type(transform).__module__.startswith("albumentations."):
+        raise TypeError(
+            "an albumentations pipeline takes named arrays, which TorchDataset does not give. Use "
+            "TorchLoader(dataset, batch_size, transform=[PerSample(pipeline)]), with PerSample from readers.transforms."
+        )
 
 
 def _plain(value: Any, field: Field) -> Any:

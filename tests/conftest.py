@@ -14,6 +14,7 @@ settings.load_profile("seeded")
 
 # No test may find real credentials, ask a metadata service for them, or take itself for one rank of a job.
 os.environ.update(s3_servers.environment(1) | {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow"})
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or its import asks PyPI for the newest version
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RANK", "WORLD_SIZE", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 

@@ -1,6 +1,5 @@
 """Roles, and boxes under --resize, --map and --preview. Expected values are worked out by hand."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from convert.values.columns import KEY, Bad, InMemory, Source, Split
 from readers import manifest
 from readers.schema import Field, Role, main_pictures, picture_fields, rival_pictures
 from tests.support import assert_same, converted, encode, load, pixels, refusal
+from tests.transforming import edit_fields, written_as
 
 ROLE = Role("boxes", "xyxy", "pixels", "image", ("box_labels",))
 CLASSES = ("cat", "dog", "owl")
@@ -28,13 +28,6 @@ def sample(boxes=CORNERS, **more):
     return {"image": pixels(0, 40, 80), "boxes": boxes, "box_labels": np.arange(len(boxes))} | more
 
 
-def edit_fields(folder, edit):
-    document = json.loads((folder / manifest.NAME).read_bytes())
-    del document["dsferry_checksum"]
-    edit({item["name"]: item for item in document["splits"][0]["fields"]})
-    (folder / manifest.NAME).write_bytes(manifest.with_checksum(document))
-
-
 def with_roles(folder, samples, **role):
     """A dataset whose manifest is given its roles by hand."""
 
@@ -45,16 +38,6 @@ def with_roles(folder, samples, **role):
     converted(samples, folder)
     edit_fields(folder, edit)
     return folder
-
-
-def written_as(corners, layout, unit, height, width):
-    rows = {
-        "xyxy": corners,
-        "xywh": [[a, b, c - a, d - b] for a, b, c, d in corners],
-        "cxcywh": [[(a + c) / 2, (b + d) / 2, c - a, d - b] for a, b, c, d in corners],
-    }[layout]
-    whole = np.array([width, height, width, height])
-    return np.array(rows) / {"pixels": 1, "relative": whole, "percent": whole / 100}[unit]
 
 
 def test_roles_pass_from_dataset_to_dataset_outside_the_fingerprint(src, dst, to):

@@ -9,6 +9,7 @@ from PIL import Image, ImageFilter
 import readers
 from readers.transforms import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from tests.support import assert_same, converted, encode, load, pixels, refusal, write
+from tests.transforming import coordinates
 
 
 @pytest.fixture
@@ -19,11 +20,6 @@ def run(tmp_path):
         return next(iter(readers.Loader(data, len(data), transform=steps, **options)))
 
     return transformed
-
-
-def coordinates(height, width):
-    """A picture whose pixels are their own row and column, counted from 1."""
-    return np.stack([*np.indices((height, width)) + 1, np.ones((height, width))], axis=-1).astype(np.uint8)
 
 
 @pytest.mark.parametrize("ragged", [False, True])

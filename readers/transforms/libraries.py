@@ -2,14 +2,18 @@
 
 import copy
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from readers import images
+from readers.boxes import to_corners
+from readers.errors import DatasetError
 from readers.schema import Array
+from readers.transforms import boxes, targets
+from readers.transforms.targets import Schema
 
 
 @dataclass
@@ -33,7 +37,7 @@ def is_from(package: str, value: object) -> bool:
     return any(f"{kind.__module__}.".startswith(f"{package}.") for kind in type(value).__mro__)
 
 
-def as_torchvision_picture(picture: Array) -> Any:
+def _as_picture(picture: Array) -> Any:
     """A PIL image, as a torchvision dataset gives, or else a tensor with its channels first."""
     if picture.dtype == np.uint8 and picture.shape[2:] in ((), (1,), (3,), (4,)):
         return images.to_pil(picture)
@@ -68,51 +72,77 @@ def picture_runner(pipeline: Callable[[Any], Any]) -> Runner:
 
     def run(scene: Scene, seed: int) -> Scene:
         ((name, picture),) = scene.pictures.items()
-        return Scene({name: _as_array(pipeline(as_torchvision_picture(picture)), picture)})
+        return Scene({name: _as_array(pipeline(_as_picture(picture)), picture)})
 
     return run
 
 
-def as_v2_mask(mask: Array) -> Any:
+def as_v2_value(name: str, sample: Mapping[str, Any], schema: Schema) -> Any:
+    """A field of a sample, as the type by which torchvision's v2 transforms know what it is."""
+    import torch
+
+    value, role = sample[name], schema[name].role
+    if not isinstance(value, np.ndarray):
+        return value
+    if targets.is_instances(schema, name):
+        return _as_v2_mask(value)
+    if role and role.type == "boxes":
+        picture = boxes.picture_of(role, schema)
+        if picture is None or picture not in sample:
+            raise DatasetError(f"transforms= needs the picture that {name!r} lie on. Add it to fields=.")
+        size = sample[picture].shape[:2]
+        return _as_v2_boxes(to_corners(value, role, size).astype(np.float32), size)
+    if name in targets.main(schema):
+        return _as_v2_image(value)
+    if name in targets.pictures(schema, "transforms="):
+        return _as_v2_mask(np.moveaxis(value, 2, 0) if value.ndim == 3 else value)
+    return torch.from_numpy(value)
+
+
+def _as_v2_image(picture: Array) -> Any:
+    from torchvision import tv_tensors
+
+    value = _as_picture(picture)
+    return tv_tensors.Image(value) if is_from("torch", value) else value
+
+
+def _as_v2_mask(mask: Array) -> Any:
     from torchvision import tv_tensors
 
     # torch can do little with unsigned integers of more than a byte.
     return tv_tensors.Mask(mask.astype(np.int64) if mask.dtype.kind == "u" and mask.itemsize > 1 else mask)
 
 
-def as_v2_boxes(boxes: Array, format: str, size: Sequence[int]) -> Any:
+def _as_v2_boxes(corners: Array, size: Sequence[int]) -> Any:
     from torchvision import tv_tensors
 
-    return tv_tensors.BoundingBoxes(boxes, format=format.upper(), canvas_size=tuple(size))
+    return tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=tuple(size))
 
 
 def v2_runner(pipeline: Callable[[Any], Any]) -> Runner:
     """For torchvision's v2 transforms, which move masks and boxes with the picture."""
     import torch
-    from torchvision import tv_tensors
     from torchvision.transforms.v2 import functional
-
-    def as_image(picture: Array) -> Any:
-        value = as_torchvision_picture(picture)
-        return tv_tensors.Image(value) if torch.is_tensor(value) else value
 
     def run(scene: Scene, seed: int) -> Scene:
         given: dict[str, Any] = {
-            "pictures": [as_image(picture) for picture in scene.pictures.values()],
-            "masks": [as_v2_mask(np.moveaxis(m, 2, 0) if m.ndim == 3 else m) for m in scene.masks.values()],
-            "instances": [as_v2_mask(stack) for stack in scene.instances.values()],
+            "pictures": [_as_v2_image(picture) for picture in scene.pictures.values()],
+            # As one tensor, a mask's channels could be taken for instances, and dropped with their boxes.
+            "masks": [list(map(_as_v2_mask, np.moveaxis(np.atleast_3d(mask), 2, 0))) for mask in scene.masks.values()],
+            "instances": [_as_v2_mask(stack) for stack in scene.instances.values()],
         }
         if scene.corners is not None:
             size = next(iter(scene.pictures.values())).shape[:2]
             # SanitizeBoundingBoxes drops the "labels" of the boxes that it drops.
-            given |= {"boxes": as_v2_boxes(scene.corners, "xyxy", size), "labels": torch.arange(len(scene.corners))}
+            given |= {"boxes": _as_v2_boxes(scene.corners, size), "labels": torch.arange(len(scene.corners))}
         got = pipeline(given)
-        result = Scene(_arrays(scene.pictures, got["pictures"]), _arrays(scene.masks, got["masks"]))
+        masks = [np.stack([plane.numpy() for plane in planes], axis=-1) for planes in got["masks"]]
+        result = Scene(_arrays(scene.pictures, got["pictures"]), _arrays(scene.masks, masks))
         if scene.corners is not None:
             result.corners = functional.convert_bounding_box_format(got["boxes"], new_format="XYXY").numpy()
             result.places = got["labels"].numpy()
-        for (name, was), stack in zip(scene.instances.items(), got["instances"], strict=True):
-            result.instances[name] = stack.numpy().astype(was.dtype, copy=False)
+        for name, stack in zip(scene.instances, got["instances"], strict=True):
+            result.instances[name] = stack.numpy()
         return result
 
     return run

@@ -119,12 +119,13 @@ def _size(scene: Scene) -> tuple[int, ...]:
 
 def _sample(before: Scene, after: Scene, batch: Batch, row: int, parts: _Parts) -> dict[str, Any]:
     """The new value of each field that the pipeline has changed."""
-    masks = {name: mask.astype(before.masks[name].dtype, copy=False) for name, mask in after.masks.items()}
-    sample = after.pictures | masks | after.instances
+    sample, old_masks = dict(after.pictures), before.masks | before.instances
+    for name, mask in (after.masks | after.instances).items():
+        sample[name] = mask.astype(old_masks[name].dtype, copy=False)
     if before.corners is None or after.corners is None or after.places is None:
         return sample
     ((name, role),) = parts.boxes.items()
-    # torchvision leaves a box that was cropped away as a line on the edge.
+    # A pipeline may leave a box that was cropped away as a line on the edge.
     kept = _has_area(after.corners) | ~_has_area(before.corners)[after.places]
     moved = box_arithmetic.from_corners(after.corners[kept], role, _size(after))
     sample[name] = moved.astype(box_arithmetic.moved_dtype(batch[name][row]))
@@ -138,7 +139,7 @@ def _sample(before: Scene, after: Scene, batch: Batch, row: int, parts: _Parts) 
 
 
 def _has_area(corners: Array) -> Array:
-    return (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
+    return np.minimum(corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]) > box_arithmetic.SLIVER
 
 
 def _stacked(values: list[Array], before: Values, fresh: bool) -> Values:
