@@ -80,7 +80,7 @@ bench: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks $(ONLY) $(if $(CIFAR),--cifar '$(CIFAR)') $(if $(PHOTOS),--photos '$(PHOTOS)') \
 		$(if $(PEERS),--peers '$(PEERS)') $(ARGS)
 
-sample-data: $(VENV)/core.installed
+sample-data: $(VENV)/medical.installed
 	$(BIN)/python sample_data/make.py
 
 clean:

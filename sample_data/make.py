@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import nibabel
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -127,13 +128,28 @@ def detection(folder: Path, rng: np.random.Generator) -> None:
         (folder / f"instances_{split}.json").write_text(json.dumps(document) + "\n")
 
 
+def volumes(folder: Path, rng: np.random.Generator) -> None:
+    """Head-like phantoms in two contrasts, as NIfTI files of x, y, z and channel, each with the mask of its lesion."""
+    grid = np.mgrid[-1:1:28j, -1:1:28j, -1:1:20j]
+    for split, numbers in (("train", range(4)), ("val", range(4, 6))):
+        for name in ("images", "masks"):
+            (folder / split / name).mkdir(parents=True)
+        for number in numbers:
+            head = np.linalg.norm(grid, axis=0) < rng.uniform(0.85, 0.95)
+            lesion = np.linalg.norm(grid - rng.uniform(-0.3, 0.3, (3, 1, 1, 1)), axis=0) < rng.uniform(0.25, 0.35)
+            contrasts = np.stack([10 - 3 * lesion, 8 + 6 * lesion], axis=-1) + rng.integers(-1, 2, (*head.shape, 2))
+            scan = contrasts * head[..., None] * rng.integers(20, 60)  # a scanner's units mean nothing
+            for name, values in (("images", np.int16(scan)), ("masks", np.uint8(lesion))):
+                nibabel.save(nibabel.Nifti1Image(values, np.eye(4)), folder / split / name / f"case{number}.nii.gz")
+
+
 def main() -> None:
     rng = np.random.default_rng(0)
     for name, make in (("cifar-10-batches-py", cifar), ("images", images)):
         shutil.rmtree(HERE / name, ignore_errors=True)
         make(HERE / name, rng)
     mri(HERE / "mri.h5", rng)
-    for name, make in (("segmentation", segmentation), ("detection", detection)):
+    for name, make in (("segmentation", segmentation), ("detection", detection), ("volumes", volumes)):
         shutil.rmtree(HERE / name, ignore_errors=True)
         make(HERE / name, rng)
 
