@@ -9,24 +9,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from convert.commands.diff import diff
+    from convert.commands.update import update
     from convert.commands.verify import verify
     from convert.pipeline import convert
-    from convert.reports import ConvertReport, Problem, Skipped, SplitSummary, VerificationError, VerifyReport
+    from convert.reports import (
+        Change,
+        Changes,
+        ConvertReport,
+        Problem,
+        Skipped,
+        SplitSummary,
+        UpdateReport,
+        VerificationError,
+        VerifyReport,
+    )
 
 __all__ = [
+    "Change",
+    "Changes",
     "ConvertReport",
     "Problem",
     "Skipped",
     "SplitSummary",
+    "UpdateReport",
     "VerificationError",
     "VerifyReport",
     "convert",
+    "diff",
+    "update",
     "verify",
 ]
 __version__ = "1.1.0.dev0"
 
 # Imported on first use, so that `dsferry --help` does not wait for numpy.
-_MODULES = {"convert": "pipeline", "verify": "commands.verify"}
+_MODULES = {"convert": "pipeline", "diff": "commands.diff", "update": "commands.update", "verify": "commands.verify"}
 
 
 def __getattr__(name: str) -> Any:

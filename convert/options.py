@@ -11,6 +11,7 @@ from convert.declarations import DECLARATIONS, SOURCE_KINDS, Declared
 from readers.errors import DatasetError
 from readers.formats import FORMATS
 from readers.schema import KINDS
+from readers.storage.store import Store
 from readers.storage.urls import redact
 from readers.text import listed, parse_size
 
@@ -141,6 +142,19 @@ class Options(Declared):
         """How images are stored, and the JPEG quality."""
         default = "pixels" if self.resize else "original"
         return _parse_store(self.store or default)
+
+
+def stored_options(store: Store, given: Mapping[str, Any]) -> Options:
+    """The options that a dataset was converted with, and over them those of `given` that have a value."""
+    recorded = store.manifest.options
+    given = {name: value for name, value in given.items() if value not in (None, ())}
+    if "map" in recorded and "map" not in given:
+        raise DatasetError(f"{store.root}: was converted with --map {recorded['map']!r}. Pass --map again.")
+    if unknown := set(recorded) - set(DECLARATIONS):
+        raise DatasetError(
+            f"{store.root}: was converted with {sorted(unknown)}, which this dsferry lacks. Upgrade dsferry."
+        )
+    return Options.of(recorded | {"scratch": None} | given)
 
 
 def _several(value: Any) -> tuple[Any, ...]:

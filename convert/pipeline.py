@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from convert.changes import versions
+from convert.changes.datasets import compare_datasets
 from convert.commands.verify import check_dataset
 from convert.options import Options
 from convert.prepare import user_function
@@ -13,18 +15,21 @@ from convert.progress import Observer, Recorder
 from convert.publish import commit
 from convert.publish.destination import Destination, open_destination
 from convert.publish.existing import is_current
-from convert.publish.manifest import read_skipped, write_manifest
+from convert.publish.manifest import read_skipped, skipped_file, write_manifest
 from convert.publish.scratch import scratch_space
 from convert.reports import ConvertReport, VerificationError, summarise
 from convert.shards import journal
 from convert.shards.execution import write_shards
 from convert.shards.written import Written
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap
+from convert.values.classes import classes_of
 from convert.values.columns import Source
 from convert.writers import writer_for
-from readers.errors import DatasetError, StorageError, storage_error
+from readers.errors import DamagedError, DatasetError, MissingError, StorageError, storage_error
+from readers.manifest import Manifest
 from readers.storage.store import Store
 from readers.storage.urls import redact
+from readers.text import counted
 
 
 def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **options: Any) -> ConvertReport:
@@ -48,9 +53,8 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
     destination = open_destination(dst)
     writer_for(options.to).check_available(options)
     refuse_overlap(src, destination.root, options.scratch)
-    with _holding(destination, options) as scratch:
+    with holding(destination, options) as scratch:
         began, recorder = time.monotonic(), Recorder(observer)
-        commit.finish_publishing(destination)
         code = "" if options.map is None else user_function.function_stamp(options.map)
         origin = Origin(src, options, scratch, code=code, to=redact(os.fspath(dst)))
 
@@ -67,22 +71,27 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
         for message in written.warnings():
             recorder.warn(message)
 
-        facts = {"kind": source.kind, "stamp": intent.source, "dropped": written.dropped(), "modes": written.modes()}
+        facts = {"kind": source.kind, "dropped": written.dropped(), "modes": written.modes()}
+        if options.map is not None:  # the stored fields may not show the ids that the function was given
+            facts["classes"] = classes_of(source.splits)
         records = {"source": origin.record() | facts, "options": intent.options, "attributes": source.attributes}
-        pending = write_manifest(destination, options.to, written.splits(), written.skipped(), **records)
+        files = skipped_file(written.skipped()) | versions.of_conversion(written, code)
+        pending = write_manifest(destination, options.to, written.splits(), files, **records)
         if options.verify:
             _verify(destination, destination.location(commit.PENDING), origin, recorder)
+        _warn_of_moves(destination, pending, recorder)
         commit.publish(destination, pending)
         return _report(destination, options, recorder, began, written)
 
 
 @contextmanager
-def _holding(destination: Destination, options: Options) -> Iterator[str]:
-    """Lock the destination and give scratch space. After a failure, keep only work that can be resumed."""
+def holding(destination: Destination, options: Options) -> Iterator[str]:
+    """Lock the destination, finish any commit, and give scratch space. After a failure, keep what can be resumed."""
     try:
         commit.expect_only_ours(destination)
         with destination.lock(), scratch_space(options.scratch, destination) as scratch:
             try:
+                commit.finish_publishing(destination)
                 yield scratch
             except BaseException:
                 with suppress(OSError, DatasetError):
@@ -139,6 +148,21 @@ def _verify(destination: Destination, location: str, origin: Origin, observer: O
         raise VerificationError(
             f"{destination.root}: verification failed ({first.detail}); nothing was published.", report
         )
+
+
+def _warn_of_moves(destination: Destination, pending: Manifest, observer: Observer) -> None:
+    """Say so if the dataset that is being replaced has some of the same samples in other splits."""
+    replaced = commit.read_manifest(destination)
+    if replaced is None or len({split.name for split in replaced.splits + pending.splits}) < 2:
+        return
+    with suppress(DamagedError, MissingError):  # --overwrite is how damage is mended
+        changes = compare_datasets(Store(destination.root), Store(destination.location(commit.PENDING)))
+        if first := next((change for change in changes.samples if change.kind == "moved"), None):
+            observer.warn(
+                f"{counted(changes.counts['moved'], 'sample')} changed split, such as {first.key or first.index!r} "
+                f"from {first.was!r} to {first.now!r}, so a model that was trained before may be scored on what it "
+                "saw. `dsferry update` keeps every sample in its split"
+            )
 
 
 def _report(

@@ -1,4 +1,4 @@
-"""What `convert` and `verify` return."""
+"""What the commands return."""
 
 from dataclasses import dataclass, field
 
@@ -7,6 +7,7 @@ from readers.manifest import Manifest
 from readers.schema import Field
 
 PROBLEM_KINDS = ("different", "missing", "extra", "unreadable")
+CHANGE_KINDS = ("added", "removed", "changed", "relabelled", "moved", "renamed")
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,64 @@ class VerificationError(DatasetError):
     def __init__(self, message: str, report: VerifyReport | None = None) -> None:
         super().__init__(message)
         self.report = report
+
+
+@dataclass(frozen=True)
+class Change:
+    """What became of one sample: `kind` is added, removed, changed, relabelled, moved or renamed.
+
+    `split`, `index` and `key` say where it is now, or if it was removed, where it was. `was` and `now` are the labels
+    of one that was relabelled, the splits of one that was moved, and the keys of one that was renamed.
+    """
+
+    kind: str
+    split: str
+    index: int
+    key: str | None
+    was: str | None = None
+    now: str | None = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How two datasets differ. `counts` covers every sample, by kind; `samples` lists the first 1,000 of each kind.
+
+    `classes` and `schema` have a line for each change to the class names, and to the splits and fields. `reordered`
+    means that the samples which both have are in another order; that alone leaves them `equal`.
+    """
+
+    counts: dict[str, int]
+    samples: list[Change]
+    classes: list[str]
+    schema: list[str]
+    reordered: bool
+
+    @property
+    def equal(self) -> bool:
+        """Whether the samples, their splits, the classes and the fields are all the same."""
+        return not (any(self.counts.values()) or self.classes or self.schema)
+
+
+@dataclass(frozen=True)
+class UpdateReport:
+    """The outcome of an update, or with `dry_run`, what it would be.
+
+    `up_to_date` means that no sample, class or field had to change. `sizes` are the samples that each split then has.
+    `written_shards` includes the `resumed_shards`, which an interrupted run had finished.
+    """
+
+    destination: str
+    changes: Changes
+    sizes: dict[str, int]
+    kept_shards: int
+    written_shards: int
+    resumed_shards: int
+    skipped: list[Skipped]
+    notes: list[str]
+    warnings: list[str]
+    up_to_date: bool
+    dry_run: bool
+    seconds: float
 
 
 MOST_LISTED = 1000

@@ -21,6 +21,7 @@ from PIL import Image
 import convert
 import readers
 from convert import cli
+from readers.storage.store import Store
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "sample_data"
@@ -136,6 +137,25 @@ def load(source, **options):
             samples = list(dataset)
             loaded[name] = {field: [sample[field] for sample in samples] for field in dataset.fields}
     return loaded
+
+
+class Stored(NamedTuple):
+    split: str
+    key: str | None
+    label: str | int | None
+    image: object
+
+
+def stored_samples(path):
+    """Every sample of every split, with its class name and, where it is stored as a file, its image's bytes."""
+    found = []
+    for entry in Store(path).manifest.splits:
+        dataset = readers.open(path, entry.name)
+        batch, blank = dataset.read(range(len(dataset)), decode=False), [None] * len(dataset)
+        labels = [dataset.classes[n] if dataset.classes else n for n in batch.get("label", ())] or blank
+        rows = zip(batch.get("key", blank), labels, batch.get("image", blank), strict=True)
+        found += [Stored(entry.name, *row) for row in rows]
+    return found
 
 
 def refusal(source, **options):

@@ -25,6 +25,7 @@ from tests.support import (
     assert_same,
     converted,
     dsferry,
+    encode,
     load,
     need,
     numbered,
@@ -32,6 +33,7 @@ from tests.support import (
     pixels,
     refusal,
     snapshot,
+    stored_samples,
     tar_bytes,
     write,
 )
@@ -326,3 +328,22 @@ def test_web_servers_that_compress_or_state_no_length(website, src, monkeypatch)
     monkeypatch.setattr(handler, "send_header", lambda s, key, value: key == "Content-Length" or send(s, key, value))
     with pytest.raises(readers.StorageError, match="how long"):
         readers.open(f"http://{website}/data")
+
+
+def test_an_update_in_a_bucket_is_one_commit_and_resumes(bucket, s3, proxy, src):
+    url, source = f"{bucket}/data", upload(s3, f"{bucket}/src", write(src, ["a/1.png", "a/2.png", "b/3.png"]))
+    converted(source, url)
+    s3.mv(f"{source}/a/2.png", f"{source}/b/2.png")
+    proxy.fault = lambda method, path: "500" if method == "PUT" and path.endswith("/data/manifest.json") else None
+    with pytest.raises(readers.StorageError, match="same command again"):
+        convert.update(url)
+    assert [sample.label for sample in stored_samples(url)] == ["a", "a", "b"] and convert.verify(url).ok
+    proxy.fault = lambda method, path: None
+    convert.update(url)
+    opened = readers.open(url)
+    s3.pipe_file(f"{source}/c/4.png", encode(pixels(9)))
+    proxy.requests.clear()
+    assert convert.update(url).written_shards == 1
+    assert {path.rpartition("/")[2] for _, path in proxy.requests if path.endswith(".png")} == {"4.png"}
+    assert pickle.loads(pickle.dumps(opened)).read(range(3))["label"].tolist() == [0, 1, 1]
+    assert convert.verify(url, source).ok and not any(".dsferry" in key for key in s3.find(bucket))

@@ -12,7 +12,8 @@ from convert.options import Options
 from tests.support import ROOT, SAMPLES, need, python
 
 PUBLIC = {
-    "convert": "ConvertReport Problem Skipped SplitSummary VerificationError VerifyReport convert verify",
+    "convert": "Change Changes ConvertReport Problem Skipped SplitSummary UpdateReport VerificationError VerifyReport "
+    "convert diff update verify",
     "readers": "DamagedError Dataset DatasetError Field Loader LoaderStats Source StorageError concat open",
     "readers.transforms": "BoxFormat CenterCrop Context Normalize PerSample RandomCrop RandomFlip RandomResizedCrop "
     "Resize Step Views ZScore",
@@ -46,6 +47,7 @@ LAYERS = [
     "convert.writers",
     "convert.publish",
     "convert.shards",
+    "convert.changes",
     "convert.commands.verify",
     "convert.pipeline",
     "convert.commands",

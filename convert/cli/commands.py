@@ -55,8 +55,8 @@ def convert(src: tuple[str, ...], dst: str, as_json: bool, **given: Any) -> int:
 @dsferry.command()
 @click.argument("dst")
 @click.option("--source", multiple=True, metavar="SRC", help="Also compare every value with this source. Repeatable.")
-@click.option("--map", metavar="MODULE:FUNCTION", help="The function that DST was converted with.")
-@click.option("--labels", multiple=True, metavar="FILE", help="Where the label table is now, if it has moved.")
+@flags.stored_map
+@flags.moved_labels
 @flags.scratch
 @flags.as_json
 @flags.debug
@@ -77,6 +77,62 @@ def verify(dst: str, source: tuple[str, ...], as_json: bool, **given: Any) -> in
     else:
         reports.verification(report)
     return 0 if report.ok else 1
+
+
+@dsferry.command()
+@click.argument("dst")
+@click.argument("src", nargs=-1)
+@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+@click.option("--allow-removal", is_flag=True, help="Go on even if most samples, a split or a field would go.")
+@flags.stored_map
+@flags.moved_labels
+@click.option("--recipe", metavar="FILE", help="Read the source by this recipe from now on.")
+@click.option("--reading", type=int, metavar="N", help="Read the source by the Nth reading on offer from now on.")
+@flags.on_error
+@flags.workers
+@flags.scratch
+@flags.as_json
+@flags.debug
+def update(dst: str, src: tuple[str, ...], dry_run: bool, allow_removal: bool, as_json: bool, **given: Any) -> int:
+    """Bring the dataset at DST into line with its source.
+
+    Samples keep their splits and classes their ids. Only the shards that must change are written, in one commit.
+    SRC defaults to the source that DST was made from.
+
+    \b
+    Example:
+      dsferry update data/photos --dry-run
+    """
+    from convert.cli import changes, printing
+    from convert.commands import update as updating
+
+    with printing.Terminal(quiet=as_json) as terminal:
+        report = updating.update_with(dst, updating.Request(src or None, given, dry_run, allow_removal), terminal)
+    (printing.json if as_json else changes.update)(report)
+    return 0
+
+
+@dsferry.command()
+@click.argument("a")
+@click.argument("b")
+@flags.as_json
+@flags.debug
+def diff(a: str, b: str, as_json: bool) -> int:
+    """List what differs between the converted datasets A and B. Exits 0 if nothing does, and otherwise 1.
+
+    \b
+    Example:
+      dsferry diff data/photos-v1 data/photos-v2
+    """
+    from convert.cli import changes, printing
+    from convert.commands import diff as comparing
+
+    found = comparing.diff(a, b)
+    if as_json:
+        printing.json(found, equal=found.equal)
+    else:
+        changes.difference(found)
+    return 0 if found.equal else 1
 
 
 @dsferry.command()

@@ -42,5 +42,7 @@ def _group(name: str) -> Decorator:
 
 debug = option("--debug", is_flag=True, expose_value=False, help="Show a traceback on error.")
 as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-scratch = _option(DECLARATIONS["scratch"])
+scratch, workers, on_error = (_option(DECLARATIONS[name]) for name in ("scratch", "workers", "on_error"))
+stored_map = option("--map", metavar="MODULE:FUNCTION", help="The function that DST was converted with.")
+moved_labels = option("--labels", multiple=True, metavar="FILE", help="Where the label table is now, if it has moved.")
 output, recipe, source, run = map(_group, ("output", "recipe", "source", "run"))

@@ -4,6 +4,7 @@ from convert.reports import Skipped
 from convert.values.columns import Bad
 from readers.errors import DatasetError
 from readers.schema import Indices, Values
+from readers.text import counted
 
 # For each thing that a conversion drops or doubts: in how many files, and the first of them.
 Losses = dict[str, tuple[int, str]]
@@ -14,6 +15,10 @@ def add_losses(losses: Losses, more: Losses) -> None:
     for loss, (count, example) in more.items():
         before, first = losses.get(loss, (0, example))
         losses[loss] = before + count, first
+
+
+def told_losses(losses: Losses) -> list[str]:
+    return [f"in {counted(count, 'image')}, {loss}; the first is {first}" for loss, (count, first) in losses.items()]
 
 
 def sample_name(split: str, position: int, key: str | None) -> str:

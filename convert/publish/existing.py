@@ -15,14 +15,16 @@ def is_current(destination: Destination, origin: Origin, options: Options) -> bo
     existing = commit.read_manifest(destination)
     if existing is None:
         return False
+    instead = ""
     if existing.options != options.recorded():
         problem = "was made with other options"
     elif existing.source.get("stamp") != origin.stamp(existing.source.get("linked", ())):
         problem = "was made from another source, or its source or --map function has changed"
+        instead = ", or run `dsferry update` to keep each sample's split and each class's id"
     elif not _is_read_alike(existing.source, origin, options):
         problem = "was made by another reading of its source"
-    elif options.overwrite and options.map is not None:
-        return False  # what the function gives may depend on more than its code
+    elif options.overwrite and (options.map is not None or existing.history):
+        return False  # a function may depend on more than its code, and an update gives another order and other splits
     else:
         store = Store(destination.root)
         check = store.check if options.overwrite else store.check_size
@@ -33,7 +35,7 @@ def is_current(destination: Destination, origin: Origin, options: Options) -> bo
         except (DamagedError, StorageError) as error:
             problem = f"is damaged ({getattr(error, 'cause', error)})"
     if not options.overwrite:
-        raise DatasetError(f"{destination.root}: the dataset here {problem}. Pass --overwrite to replace it.")
+        raise DatasetError(f"{destination.root}: the dataset here {problem}. Pass --overwrite to replace it{instead}.")
     return False
 
 

@@ -1,7 +1,8 @@
 """The manifest of a pending dataset, and its list of skipped samples."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,33 +18,43 @@ from readers.storage.store import Store, read_blocks
 from readers.text import format_size
 
 SKIPPED = "skipped.jsonl"
+# An update may not reuse a name, so it writes skipped-DIGEST.jsonl.
+_SKIPPED_NAME = re.compile(r"skipped(-[0-9a-f]+)?\.jsonl")
 
 
 def write_manifest(
-    destination: Destination,
-    to: str,
-    splits: Sequence[SplitEntry],
-    skipped: Sequence[Skipped],
-    **records: dict[str, Any],
+    destination: Destination, to: str, splits: Sequence[SplitEntry], files: Mapping[str, bytes], **records: Any
 ) -> Manifest:
     """`splits` lack only their fingerprints. `records` are the manifest's source, options and attributes."""
-    lines = b"".join(json.dumps(vars(item)).encode() + b"\n" for item in skipped)
-    if lines:
-        destination.write(f"{PENDING}/{SKIPPED}", lines)
-    files = (FileEntry(SKIPPED, len(lines), bytes_digest(lines)),) if lines else ()
-    finished = tuple(_fingerprinted(destination, split) for split in _with_one_mode(splits))
-    data = manifest.dump(Manifest(to, finished, files=files, **records))  # type: ignore[arg-type]
+    finished = tuple(_fingerprinted(destination, split) for split in with_one_mode(splits))
+    return write_pending(destination, Manifest(to, finished, **records), files)
+
+
+def write_pending(destination: Destination, pending: Manifest, files: Mapping[str, bytes]) -> Manifest:
+    """Write the manifest, having written `files` and added them to its own."""
+    for path, content in files.items():
+        destination.write(f"{PENDING}/{path}", content)
+    entries = (FileEntry(path, len(content), bytes_digest(content)) for path, content in files.items())
+    data = manifest.dump(replace(pending, files=(*pending.files, *entries)))
     if len(data) > limits.MANIFEST_BYTES:
         raise DatasetError(f"the manifest would be over {format_size(limits.MANIFEST_BYTES)}. Raise --shard-size.")
     destination.write(f"{PENDING}/{manifest.NAME}", data)
     return manifest.parse(data, destination.location(manifest.NAME))
 
 
+def skipped_file(skipped: Sequence[Skipped], earlier: Sequence[FileEntry] = ()) -> dict[str, bytes]:
+    """The list by its path, if there is anything in it. The path is no other file's among `earlier`."""
+    lines = b"".join(json.dumps(vars(item)).encode() + b"\n" for item in skipped)
+    digest = bytes_digest(lines)
+    is_taken = any(entry.path == SKIPPED and entry.digest != digest for entry in earlier)
+    return {f"skipped-{digest}.jsonl" if is_taken else SKIPPED: lines} if lines else {}
+
+
 def read_skipped(store: Store) -> list[Skipped]:
     lines = [
         line
         for entry in store.manifest.files
-        if entry.path == SKIPPED
+        if _SKIPPED_NAME.fullmatch(entry.path)
         for line in store.load(entry).buffer.splitlines()
     ]
     return [Skipped(*(record[key] for key in ("split", "index", "key", "reason"))) for record in map(json.loads, lines)]
@@ -59,7 +70,7 @@ def _fingerprinted(destination: Destination, split: SplitEntry) -> SplitEntry:
     return replace(split, fingerprint=fingerprint.hexdigest())
 
 
-def _with_one_mode(splits: Sequence[SplitEntry]) -> tuple[SplitEntry, ...]:
+def with_one_mode(splits: Sequence[SplitEntry]) -> tuple[SplitEntry, ...]:
     """A field of image files is read in the same mode in every split."""
     modes: dict[str, str] = {}
     for split in splits:

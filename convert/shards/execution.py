@@ -64,7 +64,7 @@ def _run(
 
     workers = options.workers or cores()
     processes = min(workers, len(todo)) if _wants_processes(plans, options) else 1
-    build_folder = _build_folder(destination, options, scratch)
+    folder = build_folder(destination, options, scratch)
     remaining = sum(plan.bounds[number + 1] - plan.bounds[number] for plan, number in todo)
 
     def tasks() -> Iterator[ShardTask]:
@@ -82,7 +82,7 @@ def _run(
                 plan.batch_samples,
                 threads,
                 destination,
-                build_folder,
+                folder,
             )
 
     with closing(_engine(tasks(), processes, options, observer)) as receipts:
@@ -92,7 +92,7 @@ def _run(
     return Written(plans, [done[plan.slug, number] for plan, number in shards], resumed)
 
 
-def _build_folder(destination: Destination, options: Options, scratch: str) -> str:
+def build_folder(destination: Destination, options: Options, scratch: str) -> str:
     if isinstance(destination, LocalDestination):
         return destination.location(f"{WORK_FOLDER}/tmp")
     return tempfile.gettempdir() if options.engine == "ray" else scratch

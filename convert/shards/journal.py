@@ -90,4 +90,5 @@ def _parse_receipt(document: dict[str, Any]) -> Receipt:
         fields=tuple(manifest.parse_field(item) for item in document["fields"]),
         skipped=[Skipped(*item) for item in json.loads(document["skipped"])],
         losses={loss: (count, example) for loss, (count, example) in document["losses"].items()},
+        left_out=document.get("left_out", []),
     )

@@ -77,17 +77,21 @@ def make_plan(source: Source, options: Options, probes: Mapping[str, Sequence[in
     for slug, (name, split) in zip(slugs(source.splits), source.splits.items(), strict=True):
         probe = seen[name]
         check_limits(probe.fields, f"split {name!r}")
-        named = zip(probe.fields, slugs(field.name for field in probe.fields), strict=True)
-        fields = tuple(replace(field, slug=field_slug) for field, field_slug in named)
+        fields = with_slugs(probe.fields)
         sizes = _stored_sizes(split, probe, options)
         total = int(sizes.sum() if isinstance(sizes, np.ndarray) else sizes * len(split))
         largest = max(total / len(split), *(sum(sample.values()) for sample in probe.sizes))
         batch = int(np.clip(BATCH_BYTES // largest, 1, DECODED_BATCH if probe.decodes else BATCH_SAMPLES))
-        bounds = _cut(sizes, len(split), total, options)
+        bounds = cut(sizes, len(split), total, options)
         plans.append(
             SplitPlan(slug, split, Preparation(name, options, modes, fields), bounds, batch, total, probe.decodes)
         )
     return plans
+
+
+def with_slugs(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+    named = zip(fields, slugs(field.name for field in fields), strict=True)
+    return tuple(replace(field, slug=slug) for field, slug in named)
 
 
 def plan_stamp(plans: Sequence[SplitPlan]) -> str:
@@ -170,7 +174,7 @@ def _stored_sizes(split: Split, probe: _Probe, options: Options) -> Array | floa
     return max(total, 1.0)
 
 
-def _cut(sizes: Array | float, length: int, total: int, options: Options) -> list[int]:
+def cut(sizes: Array | float, length: int, total: int, options: Options) -> list[int]:
     """Boundaries of shards of nearly equal size."""
     count = math.ceil(total / (options.shard_bytes or SHARD_BYTES))
     if options.shard_bytes is None:

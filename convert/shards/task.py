@@ -29,7 +29,10 @@ from readers.storage.mapped import keep_freed_memory, libc
 
 @dataclass(frozen=True)
 class ShardTask:
-    """`positions` are the places of `samples` in the source. Files stay under `build_folder` until they are whole."""
+    """`positions` are the places of `samples` in the source. Files stay under `build_folder` until they are whole.
+
+    With `is_prepared`, the samples are values as they are stored, of the preparation's fields.
+    """
 
     slug: str
     number: int
@@ -40,11 +43,15 @@ class ShardTask:
     threads: int
     destination: Destination
     build_folder: str
+    is_prepared: bool = False
 
 
 @dataclass
 class Receipt:
-    """What a finished task wrote and saw. There is no `entry` if none of its samples was kept."""
+    """What a finished task wrote and saw. There is no `entry` if none of its samples was kept.
+
+    `left_out` are the places in the source of the samples that were skipped or dropped.
+    """
 
     slug: str
     number: int
@@ -53,6 +60,7 @@ class Receipt:
     fields: tuple[Field, ...] = ()
     skipped: list[Skipped] = field(default_factory=list)
     losses: dict[str, tuple[int, str]] = field(default_factory=dict)
+    left_out: list[int] = field(default_factory=list)
 
 
 class OutgrownError(Exception):
@@ -96,7 +104,10 @@ def _write(task: ShardTask, folder: Path, receipt: Receipt, advance: Callable[[i
             receipt.fields = widen_all(receipt.fields, batch.fields, where)
             receipt.skipped += batch.skipped
             add_losses(receipt.losses, batch.losses)
-            advance(min(task.batch_samples, len(task.positions) - first))
+            taken = task.positions[first : first + task.batch_samples]
+            if len(batch.positions) < len(taken):
+                receipt.left_out += np.setdiff1d(taken, batch.positions).tolist()
+            advance(len(taken))
         if not writer.count:
             return None
         digests.write([seal.digest()])
@@ -106,7 +117,10 @@ def _write(task: ShardTask, folder: Path, receipt: Receipt, advance: Callable[[i
 def _prepare(task: ShardTask, first: int) -> tuple[Prepared, list[Values], Array]:
     """A batch, its stored columns, and a row of digests for each sample."""
     preparation, indices = task.preparation, np.arange(first, min(first + task.batch_samples, len(task.positions)))
-    batch = prepare(task.samples, indices, task.positions[indices], preparation)
+    if task.is_prepared:
+        batch = Prepared(task.positions[indices], task.samples.read(indices), preparation.fields)
+    else:
+        batch = prepare(task.samples, indices, task.positions[indices], preparation)
     if not batch.fields:
         return batch, [], np.empty(0)
     where = f"the samples from {batch.positions[0]} of {preparation.split!r}"

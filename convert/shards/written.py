@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from convert.prepare.batch import add_losses
+from convert.prepare.log import told_losses
 from convert.reports import Skipped
 from convert.shards.plan import SplitPlan
 from convert.shards.task import Receipt
 from convert.values.fields import widen_all
 from readers.errors import DatasetError
 from readers.manifest import SplitEntry
-from readers.text import counted
+from readers.schema import Indices
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Written:
         kept = sum(receipt.entry.count for receipt in self.receipts if receipt.entry)
         return sum(receipt.taken - len(receipt.skipped) for receipt in self.receipts) - kept
 
+    def positions(self, plan: SplitPlan) -> Indices:
+        """The place in the source of each sample that was written."""
+        positions = plan.positions(0, len(plan.samples))
+        left_out = [place for receipt in self.receipts if receipt.slug == plan.slug for place in receipt.left_out]
+        return positions[~np.isin(positions, left_out)]
+
     def modes(self) -> dict[str, str]:
         return self.plans[0].preparation.modes
 
@@ -40,9 +49,7 @@ class Written:
         losses: dict[str, tuple[int, str]] = {}
         for receipt in self.receipts:
             add_losses(losses, receipt.losses)
-        return [
-            f"in {counted(count, 'image')}, {loss}; the first is {first}" for loss, (count, first) in losses.items()
-        ]
+        return told_losses(losses)
 
 
 def _entry(plan: SplitPlan, receipts: list[Receipt]) -> SplitEntry:

@@ -16,15 +16,21 @@ from readers.text import counted, listed
 _SEED = key_of(0, -2)
 
 
-def carve(source: Source, options: Options) -> Source:
+def parent_of(source: Source, options: Options) -> str:
+    """The split that the new ones are carved out of."""
     splits = source.splits
     parent = next((name for name in splits if name in ("train", "training") or len(splits) == 1), None)
     if parent is None:
         raise DatasetError(f"--split carves from train, but the splits are {listed(list(splits))}.")
     if taken := [name for name in options.fractions if name in splits]:
         raise DatasetError(f"--split: the source already has {listed(taken)}. Choose another name.")
+    return parent
+
+
+def carve(source: Source, options: Options) -> Source:
+    splits, parent = source.splits, parent_of(source, options)
     split = splits[parent]
-    places, how = _places(split, source.unpicked[parent], options)
+    places, how = _places(source, parent, options)
     carved = {}
     for place, name in enumerate([*options.fractions, parent]):
         if not np.any(places == place):
@@ -36,12 +42,11 @@ def carve(source: Source, options: Options) -> Source:
     return replace(source, splits={parent: carved[parent]} | carved | others, notes=[*source.notes, note])
 
 
-def _places(split: Split, unpicked: Split, options: Options) -> tuple[Array, str]:
-    """Each sample's split, and how it was chosen. --field may leave out the field that --group-by names."""
-    fractions = list(options.fractions.values())
+def _places(source: Source, parent: str, options: Options) -> tuple[Array, str]:
+    """Each sample's split, and how it was chosen."""
+    split, fractions = source.splits[parent], list(options.fractions.values())
     if options.group_by:
-        left_out = split.column(options.group_by) is None and unpicked.column(options.group_by) is not None
-        groups = _groups(unpicked if left_out else split, options.group_by)
+        groups = groups_of(source, parent, options.group_by)
         return _by_group(groups, fractions), f"keeping each of {counted(len(np.unique(groups)), 'group')} whole"
     if (column := split.labels()) is None:
         return _by_class(np.zeros(len(split), np.int64), fractions), "at random"
@@ -70,7 +75,14 @@ def _by_group(groups: Array, fractions: list[float]) -> Array:
     return places[members]
 
 
-def _groups(split: Split, pattern: str) -> Array:
+def groups_of(source: Source, name: str, pattern: str) -> Array:
+    """--field may leave out the field that --group-by names."""
+    split, unpicked = source.splits[name], source.unpicked[name]
+    left_out = split.column(pattern) is None and unpicked.column(pattern) is not None
+    return groups_in(unpicked if left_out else split, pattern)
+
+
+def groups_in(split: Split, pattern: str) -> Array:
     """A hash of each sample's group, which also puts the groups in a seeded order."""
     if (column := split.column(pattern)) is not None:
         names = [str(value) for value in read_all(column)]

@@ -26,6 +26,7 @@ from convert.sources.ledger import NoMatchError
 from convert.sources.opening import Opening, given_recipe, uses_catalogue
 from convert.sources.readings import Reading, Readings
 from convert.sources.recipe import Recipe, RecipeError
+from convert.values.classes import Classes, with_classes
 from convert.values.columns import Source, Split
 from readers.digests import bytes_digest
 from readers.errors import DatasetError
@@ -33,6 +34,7 @@ from readers.storage.urls import is_url, locate, redact
 
 # A path, glob or URL; a list of them; a Python dataset or iterable; or a dict of any of those by split.
 SourceSpec = Any
+_MOST_PATHS = 1000
 NAMED_SPLIT = re.compile(r"([^=/\\:]+)=(.+)", re.DOTALL)
 
 
@@ -88,6 +90,7 @@ class Origin:
 
     `code` stands for the --map function. `replayed` is a dataset's stored recipe, which has the flags written in.
     Commands that are offered write `to` there. To one who is only `looking`, a join that failed is a warning.
+    `classes` are those that have their ids already.
     """
 
     def __init__(
@@ -100,15 +103,17 @@ class Origin:
         to: str = "converted",
         replayed: str | None = None,
         looking: bool = False,
+        classes: Classes | None = None,
     ) -> None:
-        self.options, self._scratch, self._function, self._to, self._replayed = options, scratch, code, to, replayed
-        self._looking = looking
+        self.options, self.scratch, self._function, self._to, self._replayed = options, scratch, code, to, replayed
+        self._looking, self._classes = looking, classes or {}
         self.is_replayed = False  # whether the stored recipe was taken up
         self._stated = given_recipe(options)
         self._parts = _parts(src)
         self._trees: dict[str | None, Tree] = {}
         self._spooled: dict[str | None, tuple[Source, str]] = {}
         self._linked: dict[str, str] = {}
+        self._listing: str | None = None
         for name, part in self._parts.items():
             if _patterns(part):
                 self._trees[name] = list_tree(part, scratch)
@@ -153,9 +158,21 @@ class Origin:
     def by_reading(self, number: int) -> "Origin":
         other = copy.copy(self)
         other.options = replace(self.options, reading=number)
-        for name in ("reading", "source"):
+        for name in ("reading", "whole", "source"):
             vars(other).pop(name, None)
         return other
+
+    def replaying(self, recipe: str) -> "Origin":
+        """The same listing, read by a stored recipe."""
+        other = copy.copy(self)
+        other._replayed = recipe
+        for name in ("_settled", "reading", "whole", "source"):
+            vars(other).pop(name, None)
+        return other
+
+    def open(self) -> Source:
+        """`whole`, for a caller that only wants to know that it can be read."""
+        return self.whole
 
     @cached_property
     def reading(self) -> Reading:
@@ -168,20 +185,24 @@ class Origin:
             (reading, doubts), misfits = decide(self._readings, request), self._readings.misfits
         source, trail = reading.source, reading.trail
         self._linked = {path: _file_stamp(path) for path in source.linked | self._opening.linked}
+        self._listing = self.listing(self._linked)
         warnings = trail.warnings + source.warnings + doubts + (source.failures if self._looking else [])
         notes = misfits + trail.reasons + source.notes
         return replace(reading, source=replace(source, notes=notes, warnings=warnings))
 
     @cached_property
+    def whole(self) -> Source:
+        """Before --split carves it."""
+        return with_classes(self.reading.source, self._classes)
+
+    @cached_property
     def source(self) -> Source:
-        source = carve(self.reading.source, self.options) if self.options.fractions else self.reading.source
-        if self.options.shuffle is None:
-            return source
-        seekable = {
-            name: Split.of((f, spool_column(c, f, self._scratch) if c.sequential else c) for f, c in split.entries())
-            for name, split in source.splits.items()
-        }
-        return replace(source, splits=seekable)
+        source = carve(self.whole, self.options) if self.options.fractions else self.whole
+        return source if self.options.shuffle is None else seekable(source, self.scratch)
+
+    @property
+    def is_local(self) -> bool:
+        return not any(is_url(tree.root) for tree in self._trees.values())
 
     @property
     def recipe(self) -> str:
@@ -204,22 +225,45 @@ class Origin:
         others = self._linked if linked is None else {path: _file_stamp(path) for path in linked}
         return bytes_digest(ascii((parts, sorted(others.items()), self._function)).encode())
 
+    def listing(self, linked: Iterable[str]) -> str | None:
+        """Like `stamp`, but it is equal only if no file was touched at all. None if that cannot be known."""
+        try:
+            trees = [*self._trees.values(), *(list_tree([path], "") for path in sorted(linked))]
+        except DatasetError:
+            return None
+        versions = [tree.version() for tree in trees]
+        return None if None in versions else bytes_digest(ascii((__version__, self.stamp(()), versions)).encode())
+
     def has_changed(self) -> bool:
         listed_again = (
-            list_tree(self._parts[name], self._scratch).stamp() != tree.stamp() for name, tree in self._trees.items()
+            list_tree(self._parts[name], self.scratch).stamp() != tree.stamp() for name, tree in self._trees.items()
         )
         return any(listed_again) or any(_file_stamp(path) != stamp for path, stamp in self._linked.items())
 
     def record(self) -> dict[str, Any]:
         """For the manifest, without credentials."""
+        paths = self._paths(lambda path: redact(locate(path)))
         return {
-            "paths": self._paths(lambda path: redact(locate(path)))[:20],
+            "paths": paths[:_MOST_PATHS],
+            "all_paths": len(paths) <= _MOST_PATHS and not self._spooled,
+            "stamp": self.stamp(),
+            "listing": self._listing,
+            "guessed": not (self._settled or self.options.reading),
             "linked": sorted(map(redact, self._linked)),
             "recipe": self.recipe,
             "version": __version__,
             "reading": self.reading_stamp(self.recipe),
             "unused": self.reading.source.unused_count,
         }
+
+
+def seekable(source: Source, scratch: str) -> Source:
+    """The same values, readable in any order."""
+    splits = {
+        name: Split.of((f, spool_column(c, f, scratch) if c.sequential else c) for f, c in split.entries())
+        for name, split in source.splits.items()
+    }
+    return replace(source, splits=splits)
 
 
 def _applies(recipe: Recipe, trees: Mapping[str | None, Tree]) -> bool:

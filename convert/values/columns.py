@@ -43,6 +43,10 @@ class Column(ABC):
         """Each value's size in bytes, where that varies and is known without reading."""
         return None
 
+    def versions(self) -> Array | None:
+        """Where each value is a file: a uint64 from the listing that changes whenever the file does, or 0 if unsure."""
+        return None
+
     def take(self, indices: Indices) -> "Column":
         """The values at `indices` as a column. A shard's share is sent to a worker, so large columns shed the rest."""
         return Selected(self, indices)
@@ -61,6 +65,10 @@ class Selected(Column):
     def sizes(self) -> Array | None:
         sizes = self._column.sizes()
         return None if sizes is None else sizes[self._indices]
+
+    def versions(self) -> Array | None:
+        versions = self._column.versions()
+        return None if versions is None else versions[self._indices]
 
     def take(self, indices: Indices) -> Column:
         return self._column.take(self._indices[indices])
@@ -170,6 +178,9 @@ class Converted(Column):
     def sizes(self) -> Array | None:
         return self._column.sizes()
 
+    def versions(self) -> Array | None:
+        return self._column.versions()
+
     def take(self, indices: Indices) -> Column:
         return Converted(self._column.take(indices), self._function)
 
@@ -214,6 +225,13 @@ class Concatenated(Column):
     def sizes(self) -> Array | None:
         sizes = [own for part in self._parts if (own := part.sizes()) is not None]
         return np.concatenate(sizes) if sizes and len(sizes) == len(self._parts) else None
+
+    def versions(self) -> Array | None:
+        found = [part.versions() for part in self._parts]
+        if all(own is None for own in found):
+            return None
+        pairs = zip(self._parts, found, strict=True)
+        return np.concatenate([np.zeros(len(part), np.uint64) if own is None else own for part, own in pairs])
 
     def take(self, indices: Indices) -> Column:
         groups, places = self._group(indices)

@@ -11,6 +11,13 @@ from readers.text import listed
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0{1,2}|\.0*)?")
 
 
+class UnlistedError(DatasetError):
+    """Some labels are the `unlisted` names, which a stated list of `classes` lacks."""
+
+    classes: Sequence[str] = ()
+    unlisted: Sequence[str] = ()
+
+
 class Encoding(NamedTuple):
     """`classes` is None where the labels are numbers that keep their values."""
 
@@ -71,7 +78,9 @@ def encode_as(texts: set[str], classes: Sequence[str], first: int, where: str) -
         expect_in_range(min(numbers.values()), max(numbers.values()), classes, where, first)
         ids |= {text: number - first for text, number in numbers.items()}
     if unknown := sorted(texts - ids.keys()):
-        raise DatasetError(f"{where}: {listed(unknown)} are not among its classes, {listed(classes)}. Add them.")
+        error = UnlistedError(f"{where}: {listed(unknown)} are not among its classes, {listed(classes)}. Add them.")
+        error.classes, error.unlisted = classes, unknown
+        raise error
     return Encoding(ids, tuple(classes), [])
 
 

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from convert.changes.arrangement import arranged
+from convert.changes.survey import Setting
 from convert.commands.verify.comparison import compare
 from convert.commands.verify.damage import find_damage
-from convert.declarations import DECLARATIONS
-from convert.options import Options
-from convert.progress import Observer
+from convert.options import stored_options
+from convert.progress import Observer, Recorder
 from convert.publish.scratch import scratch_space
 from convert.reports import Problem, VerifyReport, record
 from convert.sources.doubt import DoubtError
@@ -48,18 +49,16 @@ def verify_with(
             raise DatasetError(f"--{next(iter(given))} applies only with --source.")
         return check_dataset(dst, None, observer)
     try:
-        manifest = Store(dst).manifest
+        store = Store(dst)
     except DamagedError:
         return check_dataset(dst, None, observer)
-    recorded, recipe = manifest.options, manifest.source.get("recipe")
-    if "map" in recorded and "map" not in given:
-        raise DatasetError(f"{dst}: was converted with --map {recorded['map']!r}. Pass --map again to compare it.")
-    if unknown := set(recorded) - set(DECLARATIONS):
-        raise DatasetError(f"{dst}: was converted with {sorted(unknown)}, which this dsferry lacks. Upgrade dsferry.")
-    options = Options.of(recorded | {"scratch": None, "on_error": "skip"} | given)
+    manifest, options = store.manifest, stored_options(store, given | {"on_error": "skip"})
+    recipe, classes = manifest.source.get("recipe"), manifest.source.get("classes")
     try:
         with scratch_space(options.scratch) as folder:
-            origin = Origin(source, options, folder, replayed=recipe if isinstance(recipe, str) else None)
+            origin = Origin(
+                source, options, folder, replayed=recipe if isinstance(recipe, str) else None, classes=classes
+            )
             return (_check_by_replaying if recipe else _check_by_guessing)(dst, origin, manifest, observer)
     except OSError as error:
         raise storage_error(str(error.filename or dst), error) from None
@@ -70,7 +69,7 @@ def _check_by_replaying(
 ) -> VerifyReport:
     """Files that were added since may fit no rule, and those that have gone may leave the recipe without a field."""
     try:
-        source = origin.source
+        source = origin.whole
     except RecipeError as error:
         if not origin.is_replayed:
             raise
@@ -115,8 +114,20 @@ def check_dataset(location: str | os.PathLike[str], origin: Origin | None, obser
     except DamagedError as error:
         record(report, Problem("unreadable", error.cause, file=NAME))
         return report
+    if origin and store.manifest.history:
+        return _check_updated(store, origin, report, observer)
     source = origin and origin.source
     damaged = find_damage(store, report, observer)
     if origin and source:
         compare(store, source, origin.options, damaged, report, observer)
+    return report
+
+
+def _check_updated(store: Store, origin: Origin, report: VerifyReport, observer: Observer) -> VerifyReport:
+    """Its order and its splits are its own. Its digests tell them, so it is compared only if it is undamaged."""
+    whole = origin.whole
+    find_damage(store, report, observer)
+    if report.ok:
+        source = arranged(store, whole, Setting(origin.options, "", origin.scratch, Recorder(observer), False))
+        compare(store, source, replace(origin.options, shuffle=None), {}, report, observer)
     return report

@@ -85,7 +85,9 @@ class _Comparison:
             # 1.0.0 stored no recipe, and found fewer lists of class names.
             if theirs.classes != ours.classes and (ours.classes or "recipe" in self._reader.store.manifest.source):
                 self._add("different", "the class names differ from the source's", name=name)
-            if theirs.dtype != ours.dtype and not ours.encoding:
+            # An update does not narrow a type when the samples that needed it go.
+            is_kept_wide = self._reader.store.manifest.history and np.can_cast(theirs.stored_dtype, ours.stored_dtype)
+            if theirs.dtype != ours.dtype and not (ours.encoding or is_kept_wide):
                 self._add("different", f"the source has {theirs.describe()}, not {ours.describe()}", name=name)
         unpaired = range(self._next, self._split.count) if self._by_key is None else sorted(self._unpaired())
         for index in unpaired:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -205,6 +206,12 @@ class _Files(Column):
             sizes = (self._inventory.blob(path).size for batch in batches for path in self._found.paths(batch))
             self._sizes = np.fromiter(sizes, np.int64, len(self))
         return self._sizes
+
+    def versions(self) -> Array:
+        found, ids = self._found, self._found.folder_ids
+        bounds = [0, *(np.flatnonzero(ids[1:] != ids[:-1]) + 1).tolist(), len(ids)]
+        runs = ((found.folders[ids[first]], found.names[first:end]) for first, end in pairwise(bounds))
+        return np.concatenate([self._inventory.tree.versions(*run) for run in runs])
 
     def take(self, indices: Indices) -> Column:
         return Files(list(map(self._inventory.blob, self._found.paths(indices))))

@@ -35,13 +35,17 @@ class Zipped(NamedTuple):
 
 
 class Blob(NamedTuple):
-    """`size` bytes of the file at `location`: all of it if `start` is None. A zip member starts at its header."""
+    """`size` bytes of the file at `location`: all of it if `start` is None. A zip member starts at its header.
+
+    `version` is as in `Column.versions`.
+    """
 
     name: str
     location: str
     size: int
     start: int | None = None
     zipped: Zipped | None = None
+    version: int = 0
 
     @property
     def is_seekable(self) -> bool:
@@ -150,7 +154,9 @@ def _read_local(blobs: Sequence[Blob | Bad]) -> list[bytes | Bad]:
                     stack.callback(os.close, handles[blob.location])
                 os.posix_fadvise(handles[blob.location], blob.start or 0, blob.size or 1, os.POSIX_FADV_WILLNEED)
             for index, blob in plain.items():
-                found[index] = os.pread(handles[blob.location], blob.size, blob.start or 0)
+                found[index] = os.pread(handles[blob.location], blob.size + (blob.start is None), blob.start or 0)
+                if len(found[index]) > blob.size:
+                    raise StorageError(f"{blob.name}: is longer than when it was listed")
         except OSError as error:
             raise storage_error(redact(blob.name), error) from None
     # The slow path finishes a read that came up short, or says why it cannot.
@@ -171,6 +177,10 @@ class Files(Column):
 
     def sizes(self) -> Array:
         return np.fromiter((blob.size if isinstance(blob, Blob) else 0 for blob in self._blobs), np.int64, len(self))
+
+    def versions(self) -> Array | None:
+        versions = np.array([blob.version if isinstance(blob, Blob) else 0 for blob in self._blobs], np.uint64)
+        return versions if versions.any() else None
 
     def take(self, indices: Indices) -> Column:
         return Files([self._blobs[index] for index in indices.tolist()])

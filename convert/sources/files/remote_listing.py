@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from convert.sources.files.blobs import Blob
-from convert.sources.files.tree import Tree, is_junk
+from convert.sources.files.tree import Status, Tree, is_junk
 from convert.values.names import join
 from readers import manifest
 from readers.errors import DatasetError, MissingError
@@ -115,8 +115,10 @@ def _fill(tree: Tree, facts: dict[str, dict[str, dict[str, Any]]]) -> None:
     for folder in tree.folders:
         infos = facts.get(folder, {})
         tree.folders[folder] = names = sorted(infos)
-        versions = ascii([_version(infos[name]) for name in names]).encode()
-        tree.status[folder] = np.array([infos[name]["size"] or 0 for name in names]), xxhash.xxh3_64_digest(versions)
+        told = [_version(infos[name]) for name in names]
+        versions = [xxhash.xxh3_64_intdigest(ascii(own).encode()) if own[1] else 0 for own in told]
+        sizes = np.array([infos[name]["size"] or 0 for name in names])
+        tree.status[folder] = Status(sizes, np.array(versions, np.uint64), xxhash.xxh3_64_digest(ascii(told).encode()))
 
 
 def _describe(url: str) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """A source as a tree of files, whether it is a folder, a bucket, a glob or an archive."""
 
 import os
+import time
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -12,10 +16,12 @@ from convert.sources.files.blobs import Blob
 from convert.sources.files.scratch import new_file
 from convert.values.names import join
 from readers.errors import storage_error
+from readers.loading.hashing import mix
 from readers.schema import Array
 from readers.storage import remote
 from readers.storage.urls import is_url, redact
 
+_SECOND = 10**9
 _JUNK = frozenset({"__MACOSX", "Thumbs.db", "thumbs.db", "desktop.ini", "Desktop.ini", "@eaDir", "lost+found"})
 # Spark's unfinished output, and the summaries of a Parquet table, which repeat its files' footers.
 _JUNK |= {"_temporary", "_metadata", "_common_metadata", "_SUCCESS"}
@@ -30,6 +36,14 @@ def without_junk(names: list[str]) -> list[str]:
     names.sort()
     del names[bisect_left(names, ".") : bisect_left(names, "/")]
     return names if _JUNK.isdisjoint(names) else [name for name in names if name not in _JUNK]
+
+
+class Status(NamedTuple):
+    """Of one folder's files: their sizes, their `Column.versions`, and a digest of their sizes and dates."""
+
+    sizes: Array
+    versions: Array
+    digest: bytes
 
 
 @dataclass
@@ -48,8 +62,7 @@ class Tree:
     archives: dict[str, list[tuple[str, Blob]]] = field(default_factory=dict)
     junk: int = 0
     warnings: list[str] = field(default_factory=list)
-    # For each folder that has been examined, its files' sizes, and a digest of their sizes and versions.
-    status: dict[str, tuple[Array, bytes]] = field(default_factory=dict)
+    status: dict[str, Status] = field(default_factory=dict)  # of the folders that have been examined
     split: str | None = None
 
     def paths(self) -> Iterator[str]:
@@ -73,11 +86,18 @@ class Tree:
             return self.members[path]
         folder, _, name = path.rpartition("/")
         location = f"{self.root}/{path}"
-        if folder in self.status:
-            size = int(self.status[folder][0][bisect_left(self.folders[folder], name)])
-        else:
-            size = _stat(location)[0]
-        return Blob(location, location, size)
+        if folder not in self.status:
+            return Blob(location, location, _stat(location)[0])
+        status, at = self.status[folder], bisect_left(self.folders[folder], name)
+        return Blob(location, location, status.sizes.item(at), version=status.versions.item(at))
+
+    def versions(self, folder: str, names: list[str]) -> Array:
+        """The `Blob.version` of some files of one folder."""
+        if folder in self.status and not self.members and names == self.folders[folder]:
+            return self.status[folder].versions
+        if folder not in self.status and not self.members:
+            return np.zeros(len(names), np.uint64)
+        return np.array([self.blob(join(folder, name)).version for name in names], np.uint64)
 
     def shown(self, path: str) -> str:
         return self.members[path].name if path in self.members else redact(f"{self.root}/{path}")
@@ -87,10 +107,17 @@ class Tree:
         state = xxhash.xxh3_64(os.fsencode(redact(self.root)))
         for folder, names in sorted(self.folders.items()):
             if folder not in self.status:
-                prefix = f"{self.root}/{join(folder, '')}/"
-                facts = np.fromiter((_stat(prefix + name) for name in names), (np.int64, 2), len(names))
-                self.status[folder] = facts[:, 0].copy(), xxhash.xxh3_64_digest(facts.tobytes())
-            state.update(os.fsencode("\0".join([folder, *names, ""])) + self.status[folder][1])
+                self.status[folder] = _status(f"{self.root}/{join(folder, '')}/", names)
+            state.update(os.fsencode("\0".join([folder, *names, ""])) + self.status[folder].digest)
+        return state.hexdigest()
+
+    def version(self) -> str | None:
+        """Like `stamp`, but it also sees a file replaced by one of the same size and date. None if it might not."""
+        state = xxhash.xxh3_64(self.stamp().encode())
+        for folder in sorted(self.folders):
+            if not self.status[folder].versions.all():
+                return None
+            state.update(self.status[folder].versions.tobytes())
         return state.hexdigest()
 
     def seekable(self, paths: Sequence[str]) -> list[Blob]:
@@ -122,14 +149,25 @@ class Tree:
         )
 
 
-def _stat(location: str) -> tuple[int, int]:
+def _status(prefix: str, names: list[str]) -> Status:
+    began = time.time_ns()
+    facts = np.fromiter(chain.from_iterable(_stat(prefix + name) for name in names), np.int64).reshape(-1, 4)
+    sizes, _, changed, _ = facts.T
+    versions = reduce(mix, facts.T, np.zeros(len(names), np.uint64))
+    # Where times are whole seconds, a file that was just written can be written again under the same time.
+    versions[(changed % _SECOND == 0) & (changed > began - 2 * _SECOND)] = 0
+    return Status(sizes.copy(), versions, xxhash.xxh3_64_digest(facts[:, :2].tobytes()))
+
+
+def _stat(location: str) -> tuple[int, int, int, int]:
+    """The size and the date, and then two facts that `cp -p` and `mv` cannot carry over from another file."""
     try:
         status = os.stat(location)
     except FileNotFoundError:
-        return 0, 0  # a broken link, which is an error only if it is read
+        return 0, 0, 0, 0  # a broken link, which is an error only if it is read
     except OSError as error:
         raise storage_error(location, error) from None
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino % (1 << 63)
 
 
 def make_seekable(blob: Blob, scratch: str) -> Blob:

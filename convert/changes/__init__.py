@@ -1,0 +1,1 @@
+"""What differs between two sets of samples, and what a dataset must become to equal its source."""

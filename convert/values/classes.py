@@ -1,0 +1,107 @@
+"""Giving labels the ids of a known list of classes, by name."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from convert.values import labels
+from convert.values.columns import Bad, Column, Converted, Entry, Source, Split
+from convert.values.conversions import each
+from readers.schema import Array, Field, Values
+
+# By field, the class names in the order of their ids.
+Classes = Mapping[str, Sequence[str]]
+
+
+def is_multi_hot(field: Field) -> bool:
+    """Whether a value has a place for each class, where others hold class ids."""
+    return field.classes is not None and field.shape == (len(field.classes),)
+
+
+def classes_of(splits: Mapping[str, Split]) -> dict[str, list[str]]:
+    return {field.name: list(field.classes) for split in splits.values() for field in split.fields if field.classes}
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def extended(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    """`known`, and after them those of `names` that are new."""
+    there = set(map(_composed, known))
+    return (*known, *(name for name in names if _composed(name) not in there))
+
+
+def with_classes(source: Source, known: Classes) -> Source:
+    """The source, with the known classes at their ids and any others after them."""
+    lists = {name: tuple(classes) for name, classes in known.items()}
+    for field in (field for split in source.splits.values() for field in split.fields if field.name in lists):
+        lists[field.name] = extended(lists[field.name], field.classes or ())
+    splits = {
+        name: Split.of(renumbered(own, lists[own[0].name]) if own[0].name in lists else own for own in split.entries())
+        for name, split in source.splits.items()
+    }
+    return replace(source, splits=splits)
+
+
+def renumbered(entry: Entry, classes: tuple[str, ...]) -> Entry:
+    """The same labels under `classes`, which must have all of the field's own."""
+    field, column = entry
+    if field.classes is None:
+        return _named(entry, classes) if field.kind == "label" else entry
+    if is_multi_hot(field) and field.classes != classes:
+        spread = partial(_spread, _places(field.classes, classes), len(classes))
+        return with_more_classes(field, classes), Converted(column, partial(each, spread))
+    if classes[: len(field.classes)] != field.classes:
+        column = Converted(column, partial(_looked_up, np.arange(len(field.classes)), _places(field.classes, classes)))
+    return replace(field, classes=classes), column
+
+
+def with_more_classes(field: Field, classes: tuple[str, ...]) -> Field:
+    return replace(field, classes=classes, shape=(len(classes),) if is_multi_hot(field) else field.shape)
+
+
+def _places(names: Sequence[str], classes: Sequence[str]) -> Array:
+    places = {_composed(name): at for at, name in reversed(list(enumerate(classes)))}
+    return np.array([places[_composed(name)] for name in names], np.int64)
+
+
+def _named(entry: Entry, classes: tuple[str, ...]) -> Entry:
+    """Plain numbers are the classes that are called so, or failing that, ids."""
+    field, column = entry
+    numbers = _numbers_in(column)
+    if {str(number) for number in numbers.tolist()} <= set(classes):
+        column = Converted(column, partial(_looked_up, numbers, _places(list(map(str, numbers.tolist())), classes)))
+    else:
+        labels.expect_in_range(int(numbers[0]), int(numbers[-1]), classes, f"the field {field.name!r}")
+    return replace(field, classes=classes), column
+
+
+def _numbers_in(column: Column) -> Array:
+    found = np.empty(0, np.int64)
+    for first in range(0, len(column), 1 << 16):
+        values = column.read(np.arange(first, min(first + (1 << 16), len(column))))
+        good = [value for value in values if not isinstance(value, Bad)] if isinstance(values, list) else values
+        found = np.union1d(found, np.asarray(good, np.int64))
+    return found
+
+
+def _looked_up(old: Array, new: Array, values: Values) -> Values:
+    """Each of the sorted `old` numbers becomes its `new` one. Others, such as -1 for no label, stay."""
+
+    def look_up(ids: Any) -> Any:
+        ids = np.asarray(ids)
+        at = old.searchsorted(ids)
+        return np.where(old.take(at, mode="clip") == ids, new.take(at, mode="clip"), ids)[()] if len(old) else ids
+
+    return each(look_up, values) if isinstance(values, list) else look_up(values)
+
+
+def _spread(places: Array, width: int, value: Array) -> Array:
+    spread = np.zeros(width, value.dtype)
+    spread[places] = value
+    return spread
