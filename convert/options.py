@@ -106,6 +106,7 @@ class Options(Declared):
             "--workers must be at least 1.": self.workers is not None and self.workers < 1,
             "--sample-axis takes an axis number or none.": isinstance(self.sample_axis, str)
             and self.sample_axis != "none",
+            "--recipe takes the path of a recipe.": self.recipe == "",
             "--reading counts from 1.": self.reading is not None and self.reading < 1,
             "--labels takes the path of a table.": not all(isinstance(path, str) for path in self.labels),
             "--labels none cannot be combined with a table.": "none" in self.labels and self.tables,

@@ -105,3 +105,8 @@ def test_matching_has_a_limit_on_time(src, tmp_path, dst, monkeypatch, recipe):
     write(write(src, ["a" * 200 + "b.c.png"]), {"dsferry.toml": recipe})
     code, _, err = dsferry("convert", src, dst)
     assert code == 2 and "dsferry.toml: " in err and "takes too long" in err and not dst.exists()
+
+
+def test_no_flag_is_passed_over(root, dst):
+    assert "--recipe takes the path" in dsferry("convert", root / "src", dst, "--recipe", "").err
+    assert "the recipe alone" in dsferry("inspect", root / "src", "--stats", "--recipe").err

@@ -166,6 +166,8 @@ def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bo
         path, recipe = (recipe,), ""
     if not path:
         raise click.UsageError("Missing argument 'PATH...'.")
+    if recipe == "" and (stats or preview or as_json):
+        raise click.UsageError("--recipe prints the recipe alone. Leave out --stats, --preview and --json.")
     options = Options.of(given | {"recipe": recipe or None})
     try:
         with printing.Terminal(quiet=True) as terminal:

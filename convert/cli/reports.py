@@ -156,7 +156,7 @@ def _balance(report: "Inspection") -> None:
     table([["", *counts], *([name, *(f"{found.get(name, 0):,}" for found in counts.values())] for name in classes)])
     for name, split in report.splits.items():
         if split.unlabelled:
-            say(f"  {counted(split.unlabelled, 'sample')} of {name!r} lack a label or an image; see --stats")
+            say(f"  {name!r} has {counted(split.unlabelled, 'sample')} without a label or an image; see --stats")
 
 
 def _statistics(stats: "Statistics") -> None:

@@ -71,8 +71,8 @@ def accepted(reading: Reading, request: Request) -> list[str]:
     strict, failures = request.options.strict, reading.source.failures
     if failures and (strict or not request.skipping):
         raise DatasetError(
-            f"{request.name}: {'. '.join(failures)}. Mend that; or give the recipe's join "
-            '`missing = "drop"` or `extra = "ignore"`, to leave such things out.'
+            f"{request.name}: {'. '.join(failures)}. Mend that. To leave out what only lacks a partner, "
+            'give the join in a recipe `missing = "drop"` and `extra = "ignore"`.'
         )
     unused = [f"{text}. If they are not wanted, add them to a recipe's `ignore`" for text in reading.source.unused]
     if unused and strict:

@@ -152,16 +152,17 @@ class Ledger:
 
     def unclaimed(self) -> tuple[list[str], list[str]]:
         """The paths that may hold data, and those of documents and other files."""
-        tree, types = self.inventory.tree, self.inventory.types
-        read = {types[path] for path in self.opened}
-        paths = _paths(self._left["picture"]) + [
-            path for path in _paths(self._left["file"]) if self._is_own(path, read)
-        ]
-        if members := {id(blob) for path in self.opened for _, blob in tree.archives.get(path, ())}:
-            paths = [path for path in paths if id(tree.members.get(path)) not in members]
+        types, paths = self.inventory.types, self._unclaimed_files()
         documents = {path for path in paths if types.get(path) == "other" and not _may_be_table(path)}
         arrays = [path for path in _paths(self._left["array"]) if path not in self._columns]
         return [path for path in paths if path not in documents] + arrays, sorted(documents)
+
+    def _unclaimed_files(self) -> list[str]:
+        """The members of a shard that was read are accounted for as its arrays."""
+        tree, read = self.inventory.tree, {self.inventory.types[path] for path in self.opened}
+        paths = _paths(self._left["picture"]) + [p for p in _paths(self._left["file"]) if self._is_own(p, read)]
+        members = {id(blob) for path in self.opened for _, blob in tree.archives.get(path, ())}
+        return [path for path in paths if id(tree.members.get(path)) not in members]
 
     def _is_own(self, path: str, read: set[str]) -> bool:
         """Whether a file is an item itself, rather than by its arrays, members or series. `read` are types of file."""

@@ -89,20 +89,21 @@ def _walk(tree: Tree, top: str) -> None:
         folder, ancestors = stack.pop()
         location = f"{tree.root}/{folder}"
         try:
-            status = os.stat(location)
-            if (identity := (status.st_dev, status.st_ino)) in ancestors:
-                tree.warnings.append(f"{location!r} links back to a folder above it, and was not followed")
-                continue
             names, others = _scan(location, tree.warnings)
             names += [entry.name for entry in others if not os.path.exists(entry.path)]
-            inner = [entry.name for entry in others if entry.is_dir()]
+            if inner := [entry.name for entry in others if entry.is_dir()]:  # as any folder above it has
+                status = os.stat(location)
+                if (identity := (status.st_dev, status.st_ino)) in ancestors:
+                    tree.warnings.append(f"{location!r} links back to a folder above it, and was not followed")
+                    continue
+                ancestors |= {identity}
         except OSError as error:
             raise storage_error(location, error) from None
         refuse_unfinished(location, inner, names)
         count = len(names) + len(inner)
         tree.folders[folder], inner = without_junk(names), without_junk(inner)
         tree.junk += count - len(tree.folders[folder]) - len(inner)
-        stack += [(join(folder, name), ancestors | {identity}) for name in inner]
+        stack += [(join(folder, name), ancestors) for name in inner]
 
 
 def _scan(location: str, warnings: list[str]) -> tuple[list[str], list[os.DirEntry[str]]]:
