@@ -31,7 +31,8 @@ def nearest(wanted: object, names: Iterable[str]) -> str:
         matcher.set_seq1(name[:200])
         return matcher.ratio()
 
-    return listed(heapq.nlargest(4, dict.fromkeys(names), key=likeness))
+    best = heapq.nlargest(4, dict.fromkeys(names), key=likeness)
+    return listed(best)
 
 
 def parse(text: str, where: str) -> Recipe:
