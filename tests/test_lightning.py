@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import runpy
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 
 import readers
 from readers.transforms import RandomCrop
-from tests.support import ROOT, converted, need, numbered
+from tests.support import ROOT, SAMPLES, converted, need, numbered
 
 torch, lightning = need("torch"), need("lightning")
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint  # noqa: E402
@@ -125,6 +126,21 @@ def test_larger_steps_in_the_middle_of_an_epoch_get_a_warning(data, tmp_path):
     fit(lambda: loader(data, 1), keep=[ModelCheckpoint(tmp_path, "first", every_n_train_steps=2)], max_steps=2)
     with pytest.warns(RuntimeWarning, match="end the epoch early"):
         fit(lambda: loader(data), tmp_path / "first.ckpt")
+
+
+def test_a_hook_may_look_at_a_batch(data, monkeypatch):
+    looks = []
+    monkeypatch.setattr(Model, "on_train_epoch_start", lambda m: looks.append(next(iter(m.trainer.train_dataloader))))
+    expected = by_hand(loader(data))
+    assert fit(lambda: loader(data)).seen == expected and list(map(summary, looks)) == expected[::3]
+
+
+def test_the_example_learns(dst, tmp_path, monkeypatch, capsys):
+    need("torchvision")
+    converted(SAMPLES / "cifar-10-batches-py", dst)
+    monkeypatch.setattr("sys.argv", ["train_lightning.py", str(dst), str(tmp_path / "run"), "--epochs", "3"])
+    runpy.run_path(str(ROOT / "examples/train_lightning.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.25
 
 
 def test_predict(data):

@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import inspect
 import json
+import re
 
 import pytest
 
@@ -106,6 +107,29 @@ def test_a_guess_only_appends_to_its_trail():
     nodes = (node for path in guesses for node in ast.walk(ast.parse(path.read_text())))
     used = {n.attr for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) in ("trail", "self._trail")}
     assert used == {"because", "choose", "warn"}
+
+
+def private_names(code):
+    """The private names that a module defines, and those that it imports or takes from some other object."""
+    own, taken = set(), set()
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            own.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            own.add(node.id)
+        elif isinstance(node, ast.ImportFrom):
+            taken.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.Attribute):
+            (own if ast.unparse(node.value) in ("self", "cls", "super()") else taken).add(node.attr)
+    return [{name for name in names if re.match("_[^_]", name)} for names in (own, taken - own)]
+
+
+def test_no_module_reaches_into_anothers_private_members():
+    assert private_names("from a import _b; self._c = d._c + d._e") == [{"_c"}, {"_b", "_e"}]
+    paths = [path for folder in ("readers", "examples") for path in (ROOT / folder).rglob("*.py")]
+    modules = {path.relative_to(ROOT).as_posix(): private_names(path.read_text()) for path in paths}
+    ours = set().union(*(own for own, _ in modules.values())) - {"_size"}  # Pillow has one too
+    assert {name: taken & ours for name, (_, taken) in modules.items() if taken & ours} == {}
 
 
 def test_a_command_package_holds_only_its_interface():

@@ -1,4 +1,5 @@
 import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,3 +156,69 @@ def test_keras_resumes_at_an_epoch_and_may_take_a_field_twice(dst):
     whole = orders(0)
     assert_same(orders(2)[-1], whole[-1])
     assert not np.array_equal(whole[-1], whole[-2])
+
+
+class Recorder(keras.Model):
+    """Keeps the samples that it was trained on, which are fewer than those that Keras has read ahead."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+        self.compile(run_eagerly=True)
+
+    def train_step(self, batch):
+        self.seen.append(batch[0].numpy().tolist())
+        return {}
+
+
+@pytest.fixture(scope="module")
+def numbers(tmp_path_factory):
+    path = tmp_path_factory.mktemp("keras") / "data"
+    converted([{"x": n} for n in range(200)], path)
+    return readers.open(path)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_short_epochs_add_up_to_whole_passes(numbers, workers):
+    def fit(first):
+        model, batches = Recorder(), KerasDataset(numbers, 10, shuffle=True, workers=workers)
+        batches.set_epoch(first)
+        model.fit(batches, steps_per_epoch=5, initial_epoch=first, epochs=8 // workers, verbose=0)
+        assert_same(batches[3][0], batches[3][0])
+        return model.seen
+
+    seen = fit(0)
+    assert sorted(np.ravel(seen[:20])) == list(range(200))
+    if workers == 1:
+        assert sorted(np.ravel(seen[20:])) == list(range(200)) and seen[20:] != seen[:20] and fit(3) == seen[15:]
+
+
+def test_batches_that_keras_shards_are_not_sharded_twice(numbers, monkeypatch):
+    from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    seen = []
+    for rank in (0, 1):
+        monkeypatch.setenv("RANK", str(rank))
+        batches = KerasDataset(numbers, 10, shuffle=True)
+        # TensorFlow has no distribution of its own in Keras 3, so this stands for JAX's.
+        keras.distribution.set_distribution(
+            SimpleNamespace(auto_shard_dataset=True, num_data_shards=2, data_shard_id=rank)
+        )
+        try:
+            seen += [n for (part,) in PyDatasetAdapter(batches).get_numpy_iterator() for n in part.tolist()]
+            with pytest.raises(ValueError, match="auto_shard_dataset=False"):
+                KerasDataset(numbers, 10, rank=rank, world_size=2)
+        finally:
+            keras.distribution.set_distribution(None)
+        assert len(batches) == 10
+    assert sorted(seen) == list(range(200))
+
+
+def test_dicts_and_added_fields(numbers):
+    def square(batch):
+        return batch | {"square": batch["x"] ** 2}
+
+    assert next(iter(tf_dataset(numbers, 3, transform=square, as_dict=True)))["square"].numpy().tolist() == [0, 1, 4]
+    assert next(iter(tf_dataset(numbers, 3, transform=square, fields=["x", "square"])))[1].numpy()[2] == 4
+    assert list(tf_dataset(numbers, 3, transform=square, as_dict={"square": "y"}).element_spec) == ["y"]

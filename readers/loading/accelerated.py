@@ -28,17 +28,17 @@ class AcceleratedLoader(Loader):
     @property
     def _is_accelerate_prepared(self) -> bool:
         """`prepare` asks this, and then keeps the loader as it is."""
-        return True
-
-    @_is_accelerate_prepared.setter
-    def _is_accelerate_prepared(self, _: bool) -> None:
-        """The last thing that `prepare` does."""
         if accelerator := drivers.accelerator():
             self._is_prepared = True
             self._accelerator_device = accelerator.device if accelerator.device_placement else None
             if accelerator.split_batches and accelerator.num_processes > 1:
                 advice = "Divide batch_size by the number of processes."
-                warnings.warn(f"split_batches does not apply: batch_size is for each process. {advice}", stacklevel=3)
+                warnings.warn(f"split_batches does not apply: batch_size is for each process. {advice}", stacklevel=1)
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        """`prepare` ends by setting it."""
 
     @property
     def generator(self) -> Any:

@@ -6,14 +6,18 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-_LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
+_LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 
 
 def lightning_trainer() -> Any:
     """The Lightning Trainer that is running this code, if any."""
-    modules = [f"{package}trainer.trainer" for package in _LIGHTNING]
-    frame = next((frame for frame in _callers() if _module(frame) in modules), None)
+    frame = _nearest(*(f"{package}.trainer.trainer" for package in _LIGHTNING))
     return frame and frame.f_locals.get("self")
+
+
+def is_lightning_fetching() -> bool:
+    """Whether it is Lightning that asks for a batch, rather than the user's code in a hook."""
+    return _nearest(*(f"{package}.loops.fetchers" for package in _LIGHTNING)) is not None
 
 
 def lightning_steps() -> tuple[int, float]:
@@ -42,7 +46,7 @@ def accelerator() -> Any:
 
 def keras_steps_per_epoch() -> int | None:
     """The `steps_per_epoch` of the epoch that Keras is beginning or ending. None if it is starting afresh."""
-    frame = next((frame for frame in _callers() if _module(frame) == "keras.src.trainers.epoch_iterator"), None)
+    frame = _nearest("keras.src.trainers.epoch_iterator")
     if frame is None or frame.f_code.co_name == "reset":
         return None
     return getattr(frame.f_locals.get("self"), "steps_per_epoch", None)
@@ -50,7 +54,11 @@ def keras_steps_per_epoch() -> int | None:
 
 def is_keras_fetching() -> bool:
     """Whether it is Keras that asks for a batch, rather than the user's own code."""
-    return any(_module(frame) == "keras.src.trainers.data_adapters.py_dataset_adapter" for frame in _callers())
+    return _nearest("keras.src.trainers.data_adapters.py_dataset_adapter") is not None
+
+
+def _nearest(*modules: str) -> FrameType | None:
+    return next((frame for frame in _callers() if _module(frame) in modules), None)
 
 
 def _callers() -> Iterator[FrameType]:

@@ -14,8 +14,9 @@ class DrivenByTrainers(ABC):
     """The parts of a torch DataLoader through which trainers set the epoch and skip steps."""
 
     _cursor: Cursor
-    # Whether a trainer has set the epoch since the last pass began.
+    # Whether a trainer has set an epoch that it has yet to begin, and where that was to begin before a hook ran a pass.
     _was_told_epoch = False
+    _place_before_hook: tuple[int, int] | None = None
     # accelerate skips batches by building a DataLoader from our `batch_sampler`, our `collate_fn` and this. That one
     # drops the first steps of the sampler, which hold no indices, and calls `collate_fn` for each of the others.
     prefetch_factor = None
@@ -44,7 +45,7 @@ class DrivenByTrainers(ABC):
 
     def _tell_epoch(self, epoch: int) -> None:
         self._cursor.set_epoch(drivers.without_empty_epochs(epoch))
-        self._was_told_epoch = True
+        self._was_told_epoch, self._place_before_hook = True, None
 
     def _empty_steps(self) -> Iterator[list[int]]:
         self._skipped_pass = None
@@ -71,11 +72,21 @@ class DrivenByTrainers(ABC):
         return drivers.lightning_trainer() is not None
 
     def _catch_up_with_trainer(self) -> None:
-        """Go to the step that Lightning has restored. Our state is not, if `estimated_stepping_batches` was read."""
-        was_told, self._was_told_epoch = self._was_told_epoch, False
-        done, count = drivers.lightning_steps()
+        """Called as a pass begins. One that a hook runs, say to log a few pictures, does not use up the epoch."""
+        if not self._was_told_epoch:
+            return
+        place = self._place_before_hook or self._cursor.upcoming
+        if not drivers.is_lightning_fetching():
+            self._place_before_hook = place
+            return
+        self._was_told_epoch = False
+        self._cursor.move(*place)
+        self._go_to_step(*drivers.lightning_steps())
+
+    def _go_to_step(self, done: int, count: float) -> None:
+        """Lightning always restores its count of steps, but not our state if `estimated_stepping_batches` was read."""
         (epoch, position), whole = self._cursor.upcoming, self._schedule(0)
-        if not was_told or not done or not len(whole):
+        if not done or not len(whole):
             return
         if done >= count:
             self._cursor.move(epoch, whole.length)
