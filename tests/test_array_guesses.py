@@ -1,5 +1,7 @@
 """Which arrays are samples, fields, classes and splits, and the tables beside them."""
 
+import pickle
+
 import h5py
 import numpy as np
 import pytest
@@ -86,6 +88,39 @@ def test_equally_long_stacks_could_be_classes_or_fields(src, files):
     assert list(data.labels().values()) == ["cat"] * 6 + ["dog"] * 6
     assert_same(data["train"]["data"], list(X))
     assert_same(load(src, field=["cat=cat", "dog=dog"])["train"]["dog"], list(X[6:]))
+
+
+def test_episodes_may_have_groups_inside(src):
+    for name, rows in (("demo_0", slice(5)), ("demo_1", slice(5, 12))):
+        arrays = {f"{name}/rewards": Y[rows] / 2, f"{name}/obs/img": X[rows]}
+        with h5py.File(src / "a.h5", "a") as file:
+            file.update(arrays)
+    data = load(src)["train"]
+    assert_same([data["obs/img"], data["rewards"]], [list(X), list(Y / 2)])
+
+
+def test_a_pickled_list_for_each_class(src):
+    data = load(save(src, {"a.pkl": {"cat": list(X[:5]), "dog": list(X[5:])}}))
+    assert_same(data["train"]["data"], list(X))
+    assert list(data.labels().values()) == ["cat"] * 5 + ["dog"] * 7
+
+
+def test_pickled_labels_beside_a_numpy_array(src):
+    assert load(save(src, {"X.npy": X, "y.pkl": Y.tolist()}))["train"]["y"] == Y.tolist()
+
+
+def test_an_old_pickle_is_said_to_be_one(src):
+    assert "protocol 0 or 1" in refusal(write(src, {"a.pkl": pickle.dumps({"x": X}, 0)}))
+
+
+def test_classes_in_the_names_of_files(src):
+    data = load(save(src, {f"{name}_{n}.npy": X[n] for name in ("blues", "rock") for n in range(4)}))
+    assert list(data.labels().values()) == ["blues"] * 4 + ["rock"] * 4
+
+
+def test_arrays_that_are_named_as_picture_files_are_one_sample_each(src):
+    data = load(save(src, {"a.pkl": {f"im{n}.jpg": X[n, 0, :, 0] / 2 for n in range(12)}}))
+    assert_same(data["train"]["data"], list(X[:, 0, :, 0] / 2))
 
 
 def test_views_of_one_sample_are_fields(src):

@@ -190,6 +190,8 @@ def test_dicom_series_convert_in_spatial_order_and_without_the_patient(src, dst)
     data = load(src)
     assert_same(data["train"]["image"], [X[:5, ..., series].astype("u2") for series in range(2)])
     assert roles(data) == {"image": "volume"}
+    asked = dsferry("inspect", src, "--recipe").out.replace("columns = { ", 'columns = { patient = "@PatientName", ')
+    assert load(src, recipe=asked)["train"]["patient"] == ["Doe^Jane"] * 2
     assert dsferry("convert", src, dst).code == 0
     written = b"".join(path.read_bytes() for path in dst.rglob("*") if path.is_file())
     assert b"Jane" not in written and b"19700101" not in written

@@ -1,11 +1,15 @@
 """Checking an image file at close to copy speed: its type, size and mode, and that it is not cut short."""
 
+import logging
 import re
 import struct
 from typing import Any, NamedTuple
 
 from readers import images, jpeg
 from readers.images import ImageError
+
+# Pillow logs a TIFF of many bands as an error before it refuses it, though tifffile then reads it.
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_END = b"IEND\xaeB`\x82"

@@ -149,7 +149,7 @@ class Matched:
         return found
 
     def _attribute(self, name: str, attribute: str, items: Indices) -> list[Entry]:
-        held = [self._attributes(path) for path in self.found.paths(items)]
+        held = [self._attributes(path, attribute) for path in self.found.paths(items)]
         values = [own.get(attribute, Bad(f"it has no attribute {attribute!r}")) for own in held]
         first = next((np.asarray(value) for value in values if not isinstance(value, Bad)), None)
         if first is None:
@@ -159,13 +159,16 @@ class Matched:
             return texts(name, Coded.of(each(lambda value: cell_of(np.ravel(value).tolist()[0]), values)))
         return [(Field(name, "array", first.dtype.name, first.shape), InMemory(each(np.asarray, values)))]
 
-    def _attributes(self, path: str) -> dict[str, Any]:
+    def _attributes(self, path: str, wanted: str) -> dict[str, Any]:
         """Those of an array, and of its group."""
         if path not in self.ledger.arrays:
             return {}
         file, array = self.ledger.arrays[path]
         held = self.ledger.opened[file].attributes
-        return {**held.get(parent(array.path), {}), **held.get(array.path, {})}
+        found = {**held.get(parent(array.path), {}), **held.get(array.path, {})}
+        if wanted not in found and array.tag and (value := array.tag(wanted)) is not None:
+            found[wanted] = value
+        return found
 
 
 def _unnamed(column: Coded, name: str) -> Coded:

@@ -134,7 +134,8 @@ def _item(file: str, path: str, frames: list[Frame], scratch: str) -> Stored:
     shape = (len(frames), *frames[0][0].shape)[len(frames) == 1 :]
     problem = next((picture.problem for picture, _ in frames if picture.problem), None)
     column = cache(partial(_column, frames, shape, dtype, scratch))
-    return Stored(file, path, shape, dtype, column, problem, role="volume" if len(frames) > 1 else "picture")
+    role = "volume" if len(frames) > 1 else "picture"
+    return Stored(file, path, shape, dtype, column, problem, role=role, tag=partial(tag, frames[0][0].blob))
 
 
 def _column(

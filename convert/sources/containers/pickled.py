@@ -126,6 +126,8 @@ class _Values:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "/".join(map(_text, value))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

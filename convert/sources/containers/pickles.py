@@ -154,7 +154,8 @@ def _add(stack: list[Any], code: str, items: list[Any]) -> None:
         stack[-1].extend(items)
     else:
         # Hashing a deeply nested tuple would overflow the C stack.
-        if not all(isinstance(key, str | bytes | int) for key in items[::2]):
+        parts = (part for key in items[::2] for part in (key if isinstance(key, tuple) else (key,)))
+        if not all(isinstance(part, str | bytes | int) for part in parts):
             raise PickleError("it has a dict whose keys are not text or numbers")
         stack[-1].update(zip(items[::2], items[1::2], strict=True))
 

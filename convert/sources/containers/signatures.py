@@ -52,6 +52,8 @@ def sniff(path: str, blob: Blob) -> tuple[str, str | None]:
         return "pixel_csv", None
     if found != "other":
         return found, None
+    if suffix(path) in (".pkl", ".pickle") and head.startswith((b"(", b"}", b"]", b"cnumpy")):
+        return found, "it is a pickle of protocol 0 or 1; if you trust it, load it in Python and save it again"
     if promised == "hdf5" and _has_long_user_block(blob):
         return promised, None
     otherwise = promised and (foreign(head) or f"it is named {suffix(path)}, but its content is something else")

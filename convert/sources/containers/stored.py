@@ -22,7 +22,7 @@ class Stored:
 
     `open(axis)` gives its slices along an axis, or for None the whole array as one value. If it cannot be read,
     `problem` says why. `enum` holds the names of its values, where the file gives them. `role` is picture or volume,
-    where the format says so.
+    where the format says so. `tag` reads an attribute that is kept only on request, and gives None if there is none.
 
     A file that is one array has it under the empty path. A column of records, as Parquet has, is read along axis 0
     alone: its `shape` is its length, and `field` says what the file or the content shows each value to be.
@@ -37,6 +37,7 @@ class Stored:
     enum: dict[int, str] | None = None
     field: Field | None = None
     role: str | None = None
+    tag: Callable[[str], Any] | None = None
 
     @property
     def size(self) -> int:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from convert.sources.guess import axes, grouping, splits, unnamed
 from convert.sources.guess.bundles import Bundle, Item, items_of, key_of
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Inventory
-from convert.values.names import as_key, join, leaf, natural, parent
+from convert.values import words
+from convert.values.names import as_key, join, leaf, natural, parent, stem
 from readers.errors import DatasetError
 from readers.text import listed
 
@@ -24,7 +26,26 @@ def writer(inventory: Inventory, path: str) -> str:
     return axes.MATLAB_HDF5 if kind == "matlab" and inventory.blob(path).head(10) == b"MATLAB 7.3" else kind
 
 
-def copies(inventory: Inventory, paths: list[str]) -> set[str]:
+def to_read(inventory: Inventory, paths: list[str], trail: Trail) -> tuple[list[str], set[str]]:
+    """The files that are read, and those that are only copies of them."""
+    if any(inventory.types[path] == "npy" for path in paths):
+        paths = paths + _pickled_partners(inventory)
+    copies = _copies(inventory, paths)
+    return _without_companions(inventory, [path for path in paths if path not in copies], trail), copies
+
+
+def _pickled_partners(inventory: Inventory) -> list[str]:
+    """Pickles of one array that are named for a field, as `y.pkl` beside `X.npy` is."""
+    found = []
+    for path in inventory.paths("pickled"):
+        name = words.without_split(stem(path))
+        with suppress(DatasetError):
+            if len(words.of(name)) == 1 and words.is_label(name) and _is_lone("pickled", inventory.container(path)):
+                found.append(path)
+    return found
+
+
+def _copies(inventory: Inventory, paths: list[str]) -> set[str]:
     """Downloads beside what was unpacked from them, and idx files that were unpacked twice, once into a folder."""
     types = inventory.types
     found = {path for path in paths if path.endswith(".gz") and types.get(path[:-3]) == types[path]}
@@ -42,7 +63,7 @@ def _lone_name(path: str) -> str:
     return as_key(_ENDING.sub("", parent(path) if is_wrapped else path))
 
 
-def without_companions(inventory: Inventory, paths: list[str], trail: Trail) -> list[str]:
+def _without_companions(inventory: Inventory, paths: list[str], trail: Trail) -> list[str]:
     """Beside HDF5 and NumPy files, older MATLAB files and idx files are mostly what those were made from."""
     others = [path for path in paths if writer(inventory, path) in ("matlab", "idx")]
     if not 0 < len(others) < len(paths):

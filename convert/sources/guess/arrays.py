@@ -18,29 +18,29 @@ from readers.text import listed
 
 def read_arrays(inventory: Inventory, paths: list[str], by_name: bool, pins: Pins, trail: Trail) -> Recipe:
     """`by_name` means that a table names the files, which shows that each is one sample."""
-    copies = array_files.copies(inventory, paths)
-    paths = array_files.without_companions(inventory, [path for path in paths if path not in copies], trail)
+    paths, copies = array_files.to_read(inventory, paths, trail)
     everything = array_files.bundles(inventory, paths, by_name, trail)
     lists = labelling.class_lists(everything, pins)
     found = _picked(inventory, regrouping.paired([_apart_from(bundle, lists) for bundle in everything]), pins)
     found, described = _samples(inventory, found, trail)
-    if pins.axis is None and not by_name and not pins.label_regex:
-        found = regrouping.as_variables(found, trail)
+    found = found if by_name else regrouping.as_variables(found, pins, trail)
     as_classes = regrouping.are_by_class(found, pins, trail)
     if as_classes:
         found = regrouping.by_class(found)
     writer = array_files.writer(inventory, found[0].first.file)
     axis = _axis(found, writer, by_name, as_classes, pins, trail)
-    keyed = _are_several(found) or pins.axis is not None or axis is None
+    keyed = any((_are_several(found), pins.axis is not None, axis is None))
     fields = [axes.per_sample(bundle, axis, bool(pins.arrays)) for bundle in found]
-    for at, (bundle, own) in enumerate(zip(found, fields, strict=True)):
-        described += bundle.without(own).arrays.values()
-        found[at] = bundle.without(bundle.arrays.keys() - own)
+    described += all_items([bundle.without(own) for bundle, own in zip(found, fields, strict=True)])
+    found = [bundle.without(bundle.arrays.keys() - own) for bundle, own in zip(found, fields, strict=True)]
     _expect_alike(found)
-    found, rule = _with_labels(found, axis, by_name or labelling.has_label_table(inventory, pins), pins, trail)
+    tabled = by_name or labelling.has_label_table(inventory, pins)
+    found, rule = _with_labels(found, axis, tabled, pins, trail)
     recipe = recipe_for(found, fields, rule, _other_items(everything, found, described, lists), keyed)
     names = labelling.class_names(inventory, paths, lists, everything)
     specs = kinds.of_bundles(found, fields, names, _is_untyped(writer, found), pins, trail)
+    if axis is None and not tabled and not rule.columns:
+        specs |= labelling.in_names(found, pins, trail)
     return merged(recipe, ignoring(sorted(copies), paths), Recipe(fields=specs, order="listed" if as_classes else None))
 
 

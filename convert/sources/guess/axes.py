@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 
+from convert.sources.containers.signatures import PICTURE_SUFFIXES
 from convert.sources.guess.bundles import Axes, Bundle, Item
 from convert.sources.guess.trail import NoReadingError, Trail, Weight
 from convert.values import words
@@ -154,7 +155,10 @@ def _asked(bundles: list[Bundle], shapes: set[tuple[int, ...]], trail: Trail) ->
     bundle, main = bundles[0], _main(bundles[0])[1]
     square = shapes == {(main.shape[0], main.shape[0])}
     unstackable = len({shape[1:] for shape in shapes}) > 1
-    clear = square or unstackable or _has_mask(bundle, 3) or len({other.folder for other in bundles}) > 1
+    named_as_file = main.name.lower().endswith(PICTURE_SUFFIXES)
+    clear = (
+        square or unstackable or named_as_file or _has_mask(bundle, 3) or len({other.folder for other in bundles}) > 1
+    )
     answers = {None: "one sample each (--sample-axis none)", 0: "stacks of samples (--sample-axis 0)"}
     if _labels_last_axis(bundle, main):
         answers[-1] = "stacks along the last axis (--sample-axis -1)"
@@ -217,7 +221,7 @@ def _is_meant(name: str, item: Item, length: int, size: int) -> bool:
 
 def are_alike(bundle: Bundle) -> bool:
     """Whether its arrays could each be the samples of one class."""
-    forms = {(item.shape[1:], item.array.dtype) for item in bundle.arrays.values()}
+    forms = {(item.row_shape, item.array.dtype) for item in bundle.arrays.values()}
     named = all(words.could_be_class(name) and "/" not in name for name in bundle.arrays)
     return len(bundle.arrays) > 1 and named and len(forms) == 1 and bool(forms.pop()[0])
 

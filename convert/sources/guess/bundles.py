@@ -8,6 +8,7 @@ from convert.sources.containers.stored import Container, Stored
 from convert.sources.inventory import item_path
 from convert.sources.recipe import FieldSpec
 from convert.values.names import as_key, join, parent, stem
+from readers.schema import Shape
 
 # By field, the axis along which its samples lie, or None where the whole array is one value.
 Axes = dict[str, int | None]
@@ -25,6 +26,11 @@ class Item:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.array.shape
+
+    @property
+    def row_shape(self) -> Shape:
+        """Of one value along its first axis."""
+        return self.array.field.shape if self.array.field else self.shape[1:]
 
 
 def items_of(file: str, container: Container) -> dict[str, Item]:

@@ -47,7 +47,7 @@ def _samples(arrays: Arrays) -> Groups:
     groups: Groups = defaultdict(dict)
     for path, item in arrays.items():
         groups[parent(path)][leaf(path)] = item
-    found = _array_per_sample(groups) or _group_per_sample(groups)
+    found = _array_per_sample(groups) or _group_per_sample(_with_subgroups(groups))
     taken = {item.path for members in found.values() for item in members.values()}
     rest = {path: item for path, item in arrays.items() if item.path not in taken}
     if _are_fields(found, rest):
@@ -71,6 +71,16 @@ def _shortened(arrays: Arrays) -> Arrays:
     while len({path.partition("/")[0] for path in arrays}) == 1 and all("/" in path for path in arrays):
         arrays = {path.partition("/")[2]: item for path, item in arrays.items()}
     return arrays
+
+
+def _with_subgroups(groups: Groups) -> Groups:
+    """`episode1/camera/rgb` is a field of `episode1`, where that has arrays of its own."""
+    found: Groups = defaultdict(dict)
+    for group, members in groups.items():
+        is_inner = parent(group) in groups and _numbers(leaf(parent(group))) and not _numbers(leaf(group))
+        owner, prefix = (parent(group), leaf(group)) if is_inner else (group, "")
+        found[owner] |= {join(prefix, name): item for name, item in members.items()}
+    return found
 
 
 def _group_per_sample(groups: Groups) -> Groups:

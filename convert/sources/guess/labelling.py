@@ -11,9 +11,10 @@ from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Inventory
 from convert.sources.ledger import TABLE_SUFFIXES
 from convert.sources.pins import Pins
-from convert.sources.recipe import Rule
+from convert.sources.recipe import FieldSpec, Rule
 from convert.sources.tables.table import cell_of
 from convert.values import words
+from convert.values.columns import InMemory
 from convert.values.names import SPLITS, leaf, stem, suffix
 from readers.errors import DatasetError
 from readers.text import listed
@@ -91,6 +92,16 @@ def by_folder(found: list[Bundle], trail: Trail) -> list[Bundle]:
             return found
     trail.because(f"the folders or groups {listed(known)} are classes")
     return _labelled(found, labels)
+
+
+def in_names(found: list[Bundle], pins: Pins, trail: Trail) -> dict[str, FieldSpec]:
+    """The class in names such as `blues_3.npy`, for lone arrays that nothing else labels."""
+    if pins.label_regex or pins.tables is not None or any(own.label or len(own.arrays) > 1 for own in found):
+        return {}
+    names = [f"{bundle.key}.npy" for bundle in found if bundle.split == found[0].split]
+    pattern = classes.in_names(InMemory(names), trail)
+    # An array's key has no extension.
+    return {"label": FieldSpec(source="key", regex=pattern.replace(r"\.\w+$", "$"))} if pattern else {}
 
 
 def by_stack(found: list[Bundle], trail: Trail) -> list[Bundle]:

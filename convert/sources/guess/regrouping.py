@@ -53,14 +53,14 @@ def _as_one(split: str | None, key: str, group: list[tuple[str, Bundle]]) -> lis
     return [Bundle(split, key, parent(key), arrays, attributes)]
 
 
-def as_variables(bundles: list[Bundle], trail: Trail) -> list[Bundle]:
+def as_variables(bundles: list[Bundle], pins: Pins, trail: Trail) -> list[Bundle]:
     """Many stacks of one shape, each named by a word, may be the fields of their samples just as a few are."""
     first, names = bundles[0].first, [leaf(bundle.key) for bundle in bundles]
     forms = {(own.split, parent(own.key), tuple(own.arrays), own.first.shape) for own in bundles}
-    named = all(leaf(own.first.name) == name for own, name in zip(bundles, names, strict=True))
+    named = names == [leaf(bundle.first.name) for bundle in bundles]
     if len(bundles) == 1 or len(forms) > 1 or not named or re.search(r"\d", "".join(names)):
         return bundles
-    if not axes.could_be_stack(first) or first.array.dtype == "uint8":
+    if pins.axis is not None or pins.label_regex or not axes.could_be_stack(first) or first.array.dtype == "uint8":
         return bundles
     weight = Weight.OFFER if len({bundle.first.file for bundle in bundles}) == 1 else Weight.ASK
     if trail.choose(weight, f"{listed(names)} could be fields or samples", "they are fields", "they are not fields"):

@@ -26,8 +26,7 @@ def as_fields(arrays: dict[str, Item]) -> dict[str, Item]:
 
 def _form(item: Item) -> tuple[int, object]:
     """Its rank and its type."""
-    inner = item.array.field.shape if item.array.field else ()
-    return len(item.shape) + len(inner), item.array.dtype
+    return len(item.shape[:1] + item.row_shape), item.array.dtype
 
 
 def by_split(items: list[Item], split: str | None, trail: Trail) -> dict[str | None, dict[str, dict[str, Item]]]:
