@@ -72,10 +72,11 @@ def _matlab_73(folder: Path, size: int) -> None:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
 
 
+# Volumes are of 4 MB, so that even a tenth of a source has more of them than a conversion holds at once.
 def _nifti(folder: Path, size: int) -> None:
     import nibabel
 
-    volume = _pixels(240, 240, 155, levels=1024, dtype="int16")
+    volume = _pixels(160, 160, 80, levels=1024, dtype="int16")
     for number in range(size // volume.nbytes):
         nibabel.Nifti1Image(volume + number, np.eye(4)).to_filename(folder / f"scan_{number:03d}.nii.gz")
 
@@ -86,7 +87,7 @@ def _dicom(folder: Path, size: int) -> None:
     scan = pydicom.dcmread(pydicom.examples.get_path("ct"))  # for a header of the usual length
     scan.set_pixel_data(_pixels(512, 512, levels=4096, dtype="uint16"), "MONOCHROME2", 12)
     for number in range(size // len(scan.PixelData)):
-        series, depth = divmod(number, 64)
+        series, depth = divmod(number, 8)
         scan.SeriesInstanceUID, scan.ImagePositionPatient = f"2.25.{series + 1}", [0, 0, depth]
         (folder / f"scan_{series}").mkdir(exist_ok=True)
         scan.save_as(folder / f"scan_{series}/{depth:03d}.dcm")

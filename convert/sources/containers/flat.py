@@ -2,13 +2,13 @@
 
 import math
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib  # inflates 1.7 times as fast as zlib
 
 from convert.sources.files.blobs import Blob, ContentError, RawArray
 from convert.sources.files.scratch import new_file
@@ -39,12 +39,12 @@ def reporting(blob: Blob) -> Iterator[None]:
 
 def inflate(blob: Blob, step: int = 1 << 18) -> Iterator[bytes]:
     """The content of a gzip or zlib stream, in blocks of at most `step` bytes. The checksum comes last."""
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    inflater = isal_zlib.decompressobj(_GZIP_OR_ZLIB)
     with reporting(blob), blob.open() as file:
         while data := file.read(step):
             while data := data.lstrip(b"\0") if inflater.eof else data:
                 if inflater.eof:  # bgzip and `cat` put several streams in one file
-                    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+                    inflater = isal_zlib.decompressobj(_GZIP_OR_ZLIB)
                 yield inflater.decompress(data, step)
                 data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
         yield inflater.flush()
