@@ -52,13 +52,10 @@ SPOILT = _set("lr lq blur blurred hazy rainy noisy low")
 GIVEN = SPOILT - {"low"} | _set("axial flair")
 # Words for two pictures of one thing that may as well be classes, and those of them that come first.
 BANDS = _set("red green blue yellow nir")
-FIRST_SIDES = _set("low left before pre x source src visible vis rain haze dark shadow day red front")
-SIDES = (
-    FIRST_SIDES
-    | BANDS
-    | _set(
-        "y post back night ir color colour gray grey bw sketch sketches edge edges reference ref clear normal enhanced"
-    )
+FIRST_SIDES = _set("low left before pre x source src visible vis rain haze dark shadow")
+SIDES = FIRST_SIDES | _set(
+    "y post ir color colour gray grey bw sketch sketches edge edges reference ref clear normal enhanced "
+    "cleaned restored denoised"
 )
 RESOLUTIONS = _set("res resolution")
 # What a flawless part's class is called.
@@ -75,9 +72,12 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(_set("tr trn entrenamiento treino treinamento entrainement latih egitim 训练 训练集"), "train"),
     **dict.fromkeys(_set("validate validacion validación validacao validação validasi 验证 验证集"), "val"),
     **dict.fromkeys(_set("te tst tests prueba pruebas teste uji 测试 测试集"), "test"),
-    "evaluation": "eval",
+    "evaluation": "evaluation",
 }
-FURTHER_SPLITS = _set("query gallery probe holdout predict prediction predictions pred inference unlabeled unlabelled")
+HELD_OUT = _set("holdout predict prediction predictions pred inference unlabeled unlabelled")
+FURTHER_SPLITS = HELD_OUT | _set("query gallery probe")
+# Folders that only say where, when or in what form their pictures were saved.
+LOTS = _set("cam camera session run folder fold batch part data dataset set png jpg jpeg tif tiff bmp")
 STATISTICS = _set("mean std var min max counts weights affine spacing")
 # Singular, though they end as plurals do.
 SINGULARS = _set("gas bias axis lens atlas canvas pelvis iris")

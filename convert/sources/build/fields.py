@@ -125,7 +125,8 @@ def _extracted(
     bare = [split for split, column in found.items() if not column.present()]
     if bare[:1] == list(found)[:1]:
         raise RecipeError(f"{place} matches none of the names in {bare[0]!r}, such as {columns[bare[0]].values[0]!r}.")
-    warnings = [f"{place} matches no name in {split!r}, so that split goes without" for split in bare]
+    doubtful = [split for split in bare if not split.startswith("test")]  # a test split often has no labels
+    warnings = [f"{place} matches no name in {split!r}, so that split goes without" for split in doubtful]
     return {split: column for split, column in found.items() if split not in bare}, warnings
 
 

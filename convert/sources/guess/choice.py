@@ -187,7 +187,8 @@ def _pictures_or_arrays(inventory: Inventory, heaviest: str) -> tuple[str, Weigh
     if all(words.has(folder, words.PREVIEWS) for folder in pictures) and _has_labels(inventory):
         return "arrays", Weight.OFFER
     stems = {stem(name) for names in pictures.values() for name in names}
-    if all(stem(path) in stems for path in inventory.paths("hdf5", "npz", "npy")):
+    names = map(stem, inventory.paths("hdf5", "npz", "npy"))
+    if all(name in stems or name.rpartition("_")[0] in stems for name in names):
         return "images", Weight.OFFER
     if heaviest == "images" and len(pictures) == 1 and _has_labels(inventory):
         return "arrays", Weight.WARN

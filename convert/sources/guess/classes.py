@@ -16,10 +16,12 @@ from readers.text import listed
 
 BY_PARENT = "--label-regex '([^/]+)/[^/]+$'"
 _SHARD = re.compile(r"(.*[\W_])?(part|shard|batch|chunk|images|imgs)[\W_]?\d+", re.IGNORECASE)
+_DATE = re.compile(r"20\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?!\d)")
 _WORD_FIRST = re.compile(r"([^\W\d_]+(?:[-_ ][^\W\d_]+)*)[-_. ]*\(?\d[\d_-]*\)?\.\w+")
 _WORD_LAST = re.compile(r"\d[\d_-]*[-_. ]([^\W\d_]+(?:[-_ ][^\W\d_]+)*)\.\w+")
 _WORD_AT_END = re.compile(r".*\d[-_. ]([^\W\d_]+(?:[-_ ][^\W\d_]+)*)\.\w+")
 _PART_FIRST = re.compile(r"([^\W_]{1,24})[-_ ].+")
+_NUMBER_SECOND = re.compile(r"([^\W\d_]+[-_. ]\d+)[-_. ]\d+\.\w+")
 # Sets for recognising a person or a vehicle again name each file by its number, and then by the camera.
 _CAMERA_SECOND = re.compile(r"(-?\d+)_c\d+(?:s\d+)?_.+")
 # By folder, its class or None.
@@ -31,7 +33,9 @@ def below_fillers(parts: Mapping[str, Parts], filled: Collection[str], split: st
     while len(tops := {own[:1] for folder, own in parts.items() if folder in filled}) == 1 and (top := tops.pop()):
         said = {word for word in words.of(top[0]) if not (word.isdigit() and words.is_image(top[0]))}
         deeper = all(len(own) > 1 for folder, own in parts.items() if folder in filled)
-        if not (said <= words.FILLERS | words.UNLABELLED | {split} or (split in said and deeper)):
+        if not (
+            said <= words.FILLERS | words.UNLABELLED | {split, "labeled", "labelled"} or (split in said and deeper)
+        ):
             break
         parts = {folder: own[1:] if own[:1] == top else () for folder, own in parts.items()}
     return dict(parts)
@@ -85,16 +89,17 @@ def _by_choice(
     parts: Mapping[str, Parts], said: Mapping[str, Parts], below: dict[str, set[str]], trail: Trail
 ) -> tuple[Classes, Classes]:
     names, inner = sorted(below), sorted(set().union(*below.values()))
-    shared = sorted(set.intersection(*below.values()))
-    tops = top_level(parts)
-    readings: dict[str, tuple[Classes, Classes]] = {
-        f"{listed(names)} are the classes": (tops, {}),
-        f"{listed(inner)} are the classes": (top_level({f: own[1:] for f, own in said.items()}), tops),
-        "each innermost folder is a class": (_paths(parts), {}),
-    }
-    answers, (weight, order) = list(readings), _likeliest(below, inner, [len(own) for own in said.values() if own])
-    text = f"the folders {listed(names)} could be classes, though each holds {listed(shared) or 'several folders'}"
-    return readings[answers[order[trail.choose(weight, text, *(answers[at] for at in order))]]]
+    if all(own == {top} for top, own in below.items()):
+        return top_level(parts), {}
+    shared = listed(sorted(set.intersection(*below.values())))
+    text = f"the folders {listed(names)} could be classes, though each holds {shared or 'further folders'}"
+    answers = "they are the classes", f"{listed(inner)} are the classes", "each innermost folder is a class"
+    weight, order = _likeliest(below, inner, [len(own) for own in said.values() if own])
+    level = order[trail.choose(weight, text, *(answers[at] for at in order))]
+    if level == 1:
+        trail.because(f"{listed(names)} only group the classes")
+        return top_level({folder: own[1:] for folder, own in said.items()}), top_level(parts)
+    return _paths(parts) if level else top_level(parts), {}
 
 
 def _likeliest(below: dict[str, set[str]], inner: list[str], depths: list[int]) -> tuple[Weight, tuple[int, ...]]:
@@ -114,17 +119,23 @@ def _only_group(below: dict[str, set[str]], inner: list[str]) -> bool:
     """Whether the top folders are subjects or domains, each with its own folders for the same classes."""
     if not 1 < len(inner) < sum(map(len, below.values())) or _say_nothing(inner):
         return False
-    are_numbered = all(map(str.isdigit, below)) and not any(map(str.isdigit, inner))
-    are_domains = 2 * sum(words.has(name, words.DOMAINS) for name in below) > len(below)
+    domains = sum(words.has(name, words.DOMAINS) for name in below)
+    are_domains = 2 * domains > len(below) and max(len(below), len(inner)) > 2
     are_outnumbered = len(set.intersection(*below.values())) >= max(8, 3 * len(below))
-    return are_ids(below) or are_numbered or are_domains or are_outnumbered
+    return _are_subjects(below) or are_domains or are_outnumbered
+
+
+def _are_subjects(names: Collection[str]) -> bool:
+    """`Type_1`, `n0144` and `3` are ids that may well be classes."""
+    said = words.SUBJECTS | words.LOTS | {"subject", "person", "user"}
+    return are_ids(names) and all(words.has(name, said) or re.fullmatch(r"[0-9a-f.-]{4,}", name) for name in names)
 
 
 def _say_nothing(names: Collection[str]) -> bool:
     """Whether the folders within a class are only its views, videos or subjects."""
     if all(words.has(name, words.FILLERS | words.VIEWS) for name in names):
         return True
-    are_takes = len(names) > 2 and all(name.isdigit() and len(name) > 1 for name in names)
+    are_takes = all(name.isdigit() and len(name) > 1 for name in names)
     return are_takes or are_ids(names)
 
 
@@ -142,30 +153,38 @@ def are_classes(classes: Classes, splits: Mapping[str, str | None], files: Folde
         return bool(trail.choose(Weight.WARN, text, *answers))
     if len(names) > 1 and _hold_subjects(own, names, files):
         return bool(trail.choose(Weight.OFFER, f"{text} seem to hold a subject each", *answers))
-    if doubt := _doubt(names, count, paired):
+    if doubt := _doubt(names, count):
         return not trail.choose(Weight.WARN, f"{text} were taken for classes, though {doubt}", *answers[::-1])
     return True
 
 
 def _are_scenes(names: list[str], places: set[tuple[str | None, str]]) -> bool:
-    """For samples with partners: whether the folders are numbered or lettered lots, or no two splits share one."""
-    unshared = len(places) == len(names) and len({split for split, _ in places}) > 1
+    """For samples with partners: whether no two splits share a folder, or the folders are numbered or lettered lots."""
+    is_shared = len(places) > len(names)
+    if not is_shared and len({split for split, _ in places}) > 1:
+        return True
     lettered = len({name[:-1] for name in names}) == 1 and words.has(names[0][:-1], words.FILLERS | words.PARTS)
-    return unshared or lettered or are_ids(names)
+    numbered = are_ids(names) or all(name.isdigit() and len(name) > 1 for name in names)
+    return lettered or are_numbers(names) or _are_subjects(names) or (numbered and not is_shared)
 
 
-def _doubt(names: list[str], count: int, paired: bool) -> str | None:
+def _doubt(names: list[str], count: int) -> str | None:
     if len(names) < 2:
         return None
     if len(names) == count >= 10:
         return "each holds one sample"
-    if paired and all(name.isdigit() and len(name) > 1 for name in names):
-        return "they are only numbered"
+    if all(map(_is_lot, names)):
+        return "their names say nothing of what they show"
     if len(names) > 6:
         return "one is named as a folder of samples is" if {"images", "imgs"} & set(map(str.lower, names)) else None
     if any(name.lower() in ("images", "imgs") for name in names) or _sound_like_partners(names):
         return "they are named as pictures and their masks or pairs are. To pair such files, write a recipe"
     return None
+
+
+def _is_lot(name: str) -> bool:
+    said = {word for word in words.of(name) if not word.isdigit()}
+    return bool(_DATE.match(name)) or (bool(said) and said <= words.LOTS)
 
 
 def _sound_like_partners(names: list[str]) -> bool:
@@ -197,12 +216,12 @@ def in_number_order(names: list[str], trail: Trail) -> list[str] | None:
 def in_names(names: Column, trail: Trail) -> str | None:
     """A regular expression for the class in names such as `cat.0.jpg` or `12_dog.png`."""
     few = list(map(leaf, names.read(np.arange(0, len(names), len(names) // 200 + 1))))
-    for pattern in (_WORD_FIRST, _WORD_LAST, _CAMERA_SECOND, _WORD_AT_END, _PART_FIRST):
+    for pattern in (_WORD_FIRST, _WORD_LAST, _CAMERA_SECOND, _WORD_AT_END, _PART_FIRST, _NUMBER_SECOND):
         if not (classes := _repeated(pattern, few, names)):
             continue
         text = f"the files' names begin or end with one of {listed(classes)}"
         answers = "those are the classes", "there are no classes"
-        if pattern in (_WORD_AT_END, _PART_FIRST):
+        if pattern in (_WORD_AT_END, _PART_FIRST, _NUMBER_SECOND):
             return f"^{pattern.pattern}$" if trail.choose(Weight.WARN, text, *answers[::-1]) else None
         if not trail.choose(Weight.OFFER, text, *answers):
             trail.because(f"{text}, which were taken for their classes")

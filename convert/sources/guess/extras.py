@@ -61,7 +61,7 @@ def _loose(files: Folders, pins: Pins, trail: Trail) -> list[str]:
 def _copy(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
     """A folder that holds the folders beside it again."""
     name = next((n for n, own in tops.items() if len(own) == len(tops) - 1 > 1 and own == tops.keys() - {n}), None)
-    if name is None:
+    if name is None or splits.in_name(name):
         return []
     weight = Weight.OFFER if _is_copy(inventory, files, name) else Weight.ASK
     return [name] if _leaves_out(weight, f"{name!r} holds the folders beside it again", trail) else []

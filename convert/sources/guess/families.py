@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from convert.sources.inventory import Folders
 from convert.values import words
-from convert.values.names import SPLITS, join, stem
+from convert.values.names import SPLITS, join, leaf, stem
 
 _Item = TypeVar("_Item")
 _Sequence = TypeVar("_Sequence", str, list[str])
@@ -43,6 +43,9 @@ class Family:
     lone: bool = False
     padded: bool = False
     typed: bool = False
+
+    def __hash__(self) -> int:
+        return hash((self.folder, self.prefix, self.ending, len(self.names)))
 
     @cached_property
     def stems(self) -> list[str]:
@@ -150,7 +153,8 @@ class Homes:
         if not self.overlap(homes):
             return homes
         said = set(words.of(partner.folder))
-        merits = {home: (home == partner.folder, len(said & set(words.of(home)))) for home in homes}
+        name = leaf(partner.folder)
+        merits = {own: (own == partner.folder, len(said & set(words.of(own))), leaf(own) == name) for own in homes}
         return [home for home in homes if merits[home] == max(merits.values())]
 
     def overlap(self, homes: list[str]) -> bool:

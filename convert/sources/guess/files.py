@@ -26,25 +26,27 @@ def read_files(inventory: Inventory, files: Folders, sort: str, pins: Pins, trai
     volumes = sort == "array"
     files, ignored = extras.without(inventory, files, sort, pins, trail)
     samples, found = pairs.find(inventory, files, volumes, pins, trail)
-    places = layout.places(samples, layout.empty_folders(inventory.tree.folders), bool(found) or volumes, pins, trail)
-    beside, specs = sidecars.find(inventory, samples, pins, trail)
-    tables, texts = [own for own in beside if own[1].table], [own for own in beside if not own[1].table]
-    joins = _with_one_spelling([*tables, *_partner_rules(found, samples, places, volumes, trail), *texts])
+    # Volumes come in a folder for each subject, where there are many folders of a few files.
+    by_subject = bool(found) or (volumes and len(samples) ** 2 > sum(map(len, samples.values())))
+    places = layout.places(samples, layout.empty_folders(inventory.tree.folders), by_subject, pins, trail)
+    beside = sidecars.find(inventory, samples, pins, trail)
+    joins = _with_one_spelling(
+        [*beside.tables, *_partner_rules(found, samples, places, volumes, trail), *beside.others]
+    )
     is_divided = bool(joins) or any(place.split for place in places.values())
     beginning = "" if is_divided or pins.label_regex else splits.in_file_names(samples, trail)
-    claims = Speller(samples, places, joins, beginning).claims(_sample_rule(places, volumes), sort)
-    others = {("file", path) for path in inventory.paths("other")} if beside else set()
-    others -= {("file", path) for path in sidecars.paths(beside)}
-    rules = generalise([*claims, *ignored], sorted(others))
-    rest = Recipe(order="folders" if volumes else None, fields=specs)
+    claims = Speller(samples, places, joins, beginning).claims(_sample_rule(places, joins, volumes), sort)
+    rules = generalise([*claims, *ignored, *beside.ignored], beside.unrelated(inventory))
+    rest = Recipe(order="folders" if volumes else None, fields=beside.specs)
     return merged(rules, rest, layout.names(places, samples, pins, trail))
 
 
-def _sample_rule(places: dict[str, Place], volumes: bool) -> Rule:
+def _sample_rule(places: dict[str, Place], joins: _Joins, volumes: bool) -> Rule:
     columns = {"spacing": "@spacing", "affine": "@affine"} if volumes else {}
     if any(place.group and place.label for place in places.values()):
         columns["group"] = "group"
-    return Rule(field="image", columns=dict(columns) or None)
+    are_masks = any(rule.field == "image" for _, rule in joins)
+    return Rule(field="mask" if are_masks else "image", columns=dict(columns) or None)
 
 
 def _with_one_spelling(joins: _Joins) -> _Joins:
@@ -81,7 +83,7 @@ def _partner_rules(
         is_stated = pair.is_mask and (volumes or name != "mask")
         rule = Rule(field=name, kind="mask" if is_stated else None, many=name in several)
         yield pair, edited(rule, missing="empty") if name in optional else rule
-        if name in several and pair.partner.lone:
+        if name in several and (pair.partner.lone or pair.partner.ending.endswith("_")):
             yield pair, edited(rule, field="instances", kind="mask", many="numbered")
 
 
@@ -93,7 +95,7 @@ def _optional_masks(
     if masks and (bare := _bare_classes({pair.home.folder for _, pair in named}, samples, places)):
         trail.because(f"{listed(bare)} have no masks, so theirs are empty")
         return {name for name, _ in masks}
-    kinds = Counter(pair.home.folder for _, pair in masks)
+    kinds = Counter(folder for _, folder in {(name, pair.home.folder) for name, pair in masks})
     partial = {name for name, pair in masks if kinds[pair.home.folder] > 1 and pair.shared < len(pair.home.names)}
     if partial:
         trail.because(f"only some samples have {listed(sorted(partial))}, and those of the others are empty")

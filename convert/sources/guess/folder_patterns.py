@@ -11,7 +11,7 @@ from convert.sources.guess.layout import Place
 from convert.sources.inventory import Folders
 from convert.sources.recipe import Rule
 from convert.values import words
-from convert.values.names import join, suffix
+from convert.values.names import join, leaf, suffix
 
 
 class Speller:
@@ -37,7 +37,8 @@ class Speller:
                 pieces = (*self._own(folder), _name(home))
             else:
                 pieces = (*_trimmed(self._own(folder)), f"{self._beginning}*")
-            yield self._if_wanted(Claim(join(folder, names[0]), pieces, "samples", rule, sort), folder)
+            own = rule if self._places[folder].split else replace(rule, split=self._places[folder].split_name)
+            yield self._if_wanted(Claim(join(folder, names[0]), pieces, "samples", own, sort), folder)
         for pair, own in self._joins:
             yield self._if_wanted(self._partner_claim(pair, own, sort), pair.home.folder)
 
@@ -65,8 +66,11 @@ class Speller:
         pieces = _holes(partner.folder)
         for hole in holes:
             pieces = _named(pieces, *hole)
-        if any(hole.name == "split" and hole not in pieces for hole in holes):
-            rule = replace(rule, split=self._places[homes[0]].split_name)
+        if partner.lone and not pair.home.lone:
+            pieces[-2] = Hole("id", leaf(partner.folder))
+        splits = {self._places[home].split_name for home in homes}
+        if len(splits) == 1 and Hole("split", str(self._places[homes[0]].split)) not in pieces:
+            rule = replace(rule, split=splits.pop())
         own_sort = _sort_of(partner, rule, sort)
         return Claim(partner.path, (*pieces, _name(partner, pair.many, own_sort != sort)), "join", rule, own_sort)
 

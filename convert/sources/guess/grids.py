@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from convert.sources.guess import classes, marks
+from convert.sources.guess import classes, marks, splits
 from convert.sources.guess.families import Family, Pair, aligned, common_start, spelled_for, spread
 from convert.sources.guess.likeness import Look
 from convert.sources.guess.trail import Trail, Weight
@@ -20,7 +20,8 @@ from readers.text import listed
 
 _MOST_ROLES, _PLACES, _NAMES, _PICTURES = 6, 4, 200, 4
 _NEARLY = 0.8
-_KNOWN = words.PARTNERS | words.VIEWS | words.SIDES | words.DATA | words.PLAIN_PICTURES | words.MASK_FOLDERS
+_TELLING = words.PARTNERS | words.RESOLUTIONS | words.PREVIEWS
+_KNOWN = _TELLING | words.VIEWS | words.SIDES | words.DATA | words.PLAIN_PICTURES | words.MASK_FOLDERS
 # The files of one place, such as a scene or a split, by their role.
 _Row = dict[str, Family]
 
@@ -48,10 +49,12 @@ class Judge:
 
     def __init__(self, inventory: Inventory, are_pictures: bool, trail: Trail) -> None:
         self._inventory, self._are_pictures, self._trail = inventory, are_pictures, trail
+        self._looks: dict[tuple[str, ...], Look] = {}
         others = (name for names in inventory.files["other"].values() for name in names)
         self._has_table = any(suffix(name) in (".csv", ".tsv", ".jsonl") for name in others)
 
-    def between_folders(self, files: Folders) -> list[Pair]:
+    def between_folders(self, files: Folders, in_doubt: bool) -> list[Pair]:
+        """Without `in_doubt`, nothing is asked about folders that are likelier to be classes."""
         found = []
         for level in reversed(range(max(folder.count("/") for folder in files) + 1)):
             places = _by_level(files, level)
@@ -60,7 +63,8 @@ class Judge:
         if not found:
             return []
         verdict, places = max(found, key=lambda own: (own[0].likely, own[0].weight))
-        if not self._accepts(verdict, f"the files of {listed(verdict.roles)} have the same names", "they are classes"):
+        text = f"the files of {listed([role or 'the plain folder' for role in verdict.roles])} have the same names"
+        if not (verdict.likely or in_doubt) or not self._accepts(verdict, text, "they are classes"):
             return []
         whole = ({role: Family(f, tuple(files[f])) for role, f in place.items()} for place in places)
         return [pair for row in whole for pair in _pairs(row, verdict)]
@@ -93,8 +97,10 @@ class Judge:
         home, *others = roles = sorted(looks, key=lambda role: _rank(role, looks[role]))
         masks = frozenset(role for role in others if looks[role].could_mask(looks[home]))
         verdict = _Verdict(True, Weight.OFFER, home, masks, roles)
-        if words.has(home, words.MASK_FOLDERS):  # all are masks, of pictures that lie elsewhere
+        if _have_other_homes(roles):
             return replace(verdict, likely=False)
+        if _are_bands(looks):
+            return self._in_doubt(verdict, grid.is_exact, grid.is_exact, in_folder)
         if masks or any(looks[role].is_deeper_than(looks[home]) for role in others) or _are_named_as_pairs(roles):
             return verdict
         if roles == ["X", "Y"]:
@@ -103,7 +109,14 @@ class Judge:
         return self._in_doubt(verdict, grid.is_exact and sign, grid.is_exact and _are_views(roles), in_folder)
 
     def _look(self, paths: list[str]) -> Look:
-        return Look.of(self._inventory, paths) if self._are_pictures else Look()
+        if (key := tuple(paths)) not in self._looks:
+            self._looks[key] = Look.of(self._inventory, paths) if self._are_pictures else Look()
+        return self._looks[key]
+
+    def sees_masks(self, pair: Pair) -> bool:
+        ids = spread(sorted(pair.home.ids.keys() & pair.partner.ids.keys()), _PICTURES)
+        home, partner = ([join(own.folder, own.ids[key]) for key in ids] for own in (pair.home, pair.partner))
+        return self._look(partner).could_mask(self._look(home))
 
     def _in_doubt(self, verdict: _Verdict, sign: bool, worded: bool, in_folder: bool) -> _Verdict:
         """A table may well have a row for each of the files."""
@@ -116,16 +129,25 @@ class Judge:
 def _rank(role: str, look: Look) -> tuple[object, ...]:
     """The first is the sample."""
     is_mask = words.has(role, words.MASK_FOLDERS | words.PREVIEWS)
-    is_given = not role or words.has(role, words.GIVEN | words.FIRST_SIDES)
+    is_given = not role or words.has(role, words.GIVEN | words.FIRST_SIDES | {"red"})
     is_plain = words.has(role, words.DATA | words.PLAIN_PICTURES)
     return is_mask, look.has_few_values, look.is_deep, not is_given, not is_plain, look.is_grey, len(role), role
+
+
+def _have_other_homes(roles: list[str]) -> bool:
+    """Whether all are masks, of pictures that lie elsewhere; or some name their own, as `dog_masks` does."""
+    masks = [set(words.of(role)) for role in roles if words.has(role, words.MASK_FOLDERS)]
+    plain = [set(words.of(role)) for role in roles if not words.has(role, words.MASK_FOLDERS)]
+    return not plain or (len(plain) > 1 and any(own and own < mask for own in plain for mask in masks))
 
 
 def _are_named_as_pairs(roles: list[str]) -> bool:
     if len(roles) == 2 and roles[0].lower() in words.INPUTS:
         return True
+    if len(roles) == 2 and words.is_image(roles[0]) and set(words.of(roles[1])) <= words.MASK_FOLDERS and roles[1]:
+        return True
     known = all(words.has(role, _KNOWN) and not words.has(role, words.WEARING) for role in roles if role)
-    return known and any(words.has(role, words.PARTNERS | words.RESOLUTIONS) for role in roles)
+    return known and any(words.has(role, _TELLING) for role in roles)
 
 
 def _are_views(roles: list[str]) -> bool:
@@ -141,10 +163,13 @@ def _mention_masks(roles: list[str]) -> bool:
     return len(roles) == 2 and not worn and any(words.has(role, words.MASK_FOLDERS) for role in roles)
 
 
+def _are_bands(looks: dict[str, Look]) -> bool:
+    return all(look.is_grey and words.has(role, words.BANDS) for role, look in looks.items())
+
+
 def _look_like_pairs(looks: dict[str, Look], home: str) -> bool:
     others = [look for role, look in looks.items() if role != home]
-    are_bands = all(look.is_grey and words.has(role, words.BANDS) for role, look in looks.items())
-    return are_bands or all(look.differs_in_form(looks[home]) or look.resembles(looks[home]) for look in others)
+    return all(look.differs_in_form(looks[home]) or look.resembles(looks[home]) for look in others)
 
 
 def _are_distinctive(ids: list[str]) -> bool:
@@ -171,7 +196,7 @@ def _by_level(files: Folders, level: int) -> list[dict[str, str]]:
             roles.add(role)
         if len(roles) > _MOST_ROLES + 1:
             return []
-    found = [place for place in places.values() if len(place) > 1 and "" not in place]
+    found = [place for place in places.values() if len(place) > 1]
     return found if 2 * sum(map(len, found)) > len(files) else []
 
 
@@ -198,6 +223,8 @@ def _by_stem(folder: str, names: list[str]) -> _Row:
 
 def _grid_of_folders(places: list[dict[str, str]], files: Folders) -> _Grid | None:
     roles = {role for place in places for role in place}
+    if splits.of_names(roles):
+        return None
     full = spread([place for place in places if place.keys() == roles], _PLACES)
     counts = [[len(files[folder]) for folder in place.values()] for place in full]
     evenness = min((min(own) / max(own) for own in counts), default=0)

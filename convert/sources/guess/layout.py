@@ -17,7 +17,7 @@ from readers.text import listed
 
 @dataclass(frozen=True)
 class Place:
-    """`split` is the folder's name, or the part of it, that stands for `split_name`. A `group` is no class."""
+    """`split` is the part of the path that stands for `split_name`, if any does. A `group` is no class."""
 
     split: str | None = None
     split_name: str | None = None
@@ -48,8 +48,12 @@ def places(files: Folders, empty: list[str], paired: bool, pins: Pins, trail: Tr
         labels, groups = classes.of_folders(_below_role(parts, files) if paired else parts, files, trail)
         if not classes.are_classes(labels, split_of, files, paired, trail):
             labels, groups = {}, labels
-    found = {f: Place(split_of[f], named.get(split_of[f] or ""), labels.get(f), groups.get(f)) for f in parts}
-    return found | {f: Place(is_left_out=True) for f in parts if named and whole[f] and not split_of[f]}
+    found = {}
+    for folder, split in split_of.items():
+        name = named.get(split or splits.REST)
+        is_left_out = bool(named and whole[folder] and not name)
+        found[folder] = Place(split, name, labels.get(folder), groups.get(folder), is_left_out)
+    return found
 
 
 def _below_role(parts: dict[str, Parts], files: Folders) -> dict[str, Parts]:
@@ -87,13 +91,14 @@ def _below_splits(
     level, named = splits.of_folders([parts[folder] for folder in files], trail, strictly)
     split_of = {folder: own[level] if own[level:] and own[level] in named else None for folder, own in parts.items()}
     if named:
-        trail.because(f"the folders {listed(sorted(named))} are splits")
+        trail.because(f"the folders {listed(sorted(named.keys() - {splits.REST}))} are splits")
     by_split: dict[str | None, dict[str, Parts]] = defaultdict(dict)
     for folder, own in parts.items():
         by_split[split_of[folder]][folder] = own
     rest: dict[str, Parts] = {}
     for split, own_parts in by_split.items():
-        below = _without_split(own_parts, split, level, files) if named else own_parts
+        is_rest = not named or (split is None and splits.REST in named)
+        below = own_parts if is_rest else _without_split(own_parts, split, level, files)
         rest |= classes.below_fillers(below, files, named.get(split or "", "train"))
     return split_of, named, rest
 

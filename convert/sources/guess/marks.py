@@ -11,7 +11,9 @@ from convert.values.names import stem
 
 _ENDING = r".+?[-_. ](?P<last>(?:[1-3](?=st|nd|rd))?[A-Za-z][A-Za-z0-9]*)"
 _MARK = re.compile(rf"{_ENDING}(?P<n>[-_]\d+)?|(?P<first>[A-Za-z]+)[-_. ]?\d.*|(?P<all>[A-Za-z_]+)")
-_VOLUME_MARK = re.compile(r".+[-_.](?P<last>[A-Za-z][A-Za-z0-9]*|000\d)|(?P<all>[A-Za-z][A-Za-z0-9_]*)")
+_VOLUME_MARK = re.compile(
+    r".+[-_.](?P<last>[A-Za-z][A-Za-z0-9]*|000\d)|(?P<first>[A-Za-z]+)[-_.]\d+|(?P<all>[A-Za-z][A-Za-z0-9_]*)"
+)
 _ROLES = words.MASK_MARKS | words.PARTNERS
 _HINT = re.compile(rf"(?<![a-z])({'|'.join(sorted(_ROLES))})(?![a-z])")
 _SCAN = re.compile(rf"(?i)t[12]\w{{0,2}}|ct|imaging|000\d|{'|'.join(sorted(_ROLES))}")

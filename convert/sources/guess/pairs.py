@@ -1,5 +1,6 @@
 """Which pictures are samples, and which go with them: masks, and second pictures of the same thing."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
@@ -19,11 +20,9 @@ _RESERVED = ("image", "label", "key", "split", "group", "text", "boxes")
 
 
 def find(inventory: Inventory, files: Folders, volumes: bool, pins: Pins, trail: Trail) -> tuple[Folders, list[Pair]]:
-    """The files that are samples, and their partners. Structure is asked first, and words settle what it leaves."""
+    """The files that are samples, and their partners."""
     judge = Judge(inventory, not volumes, trail)
-    pairs = [] if pins.label_regex else judge.between_folders(files)
-    worded = _by_words(_without_partners(files, pairs), {pair.home.folder for pair in pairs})
-    pairs += _wanted(worded, pins, trail)
+    pairs = _between_folders(files, judge, pins, trail)
     samples = _without_partners(files, pairs)
     inside = [] if pins.label_regex or volumes else judge.within_folders(samples)
     divided = {pair.home.folder for pair in inside}
@@ -34,13 +33,27 @@ def find(inventory: Inventory, files: Folders, volumes: bool, pins: Pins, trail:
     return samples, inside + [_moved(pair, homes) for pair in pairs]
 
 
+def _between_folders(files: Folders, judge: Judge, pins: Pins, trail: Trail) -> list[Pair]:
+    """What structure is sure of comes first, then what words say, and last what is in doubt."""
+    sure = [] if pins.label_regex else judge.between_folders(files, in_doubt=False)
+    worded = _ByWords(_without_partners(files, sure), {pair.home.folder for pair in sure}, judge).pairs()
+    worded = _wanted(worded, pins, trail)
+    if sure or pins.label_regex:
+        return sure + worded
+    later = judge.between_folders(_without_partners(files, worded), in_doubt=True)
+    # The mask of a second picture is one more mask of the sample.
+    homes = {pair.partner.folder: Family(pair.home.folder, pair.home.names) for pair in later}
+    moved = (_moved(pair, homes) for pair in worded)
+    return list({(pair.home.folder, pair.partner.path): pair for pair in moved}.values()) + later
+
+
 def _without_partners(files: Folders, pairs: list[Pair]) -> Folders:
     taken = {pair.partner.folder for pair in pairs}
     return {folder: names for folder, names in files.items() if folder not in taken}
 
 
 def _moved(pair: Pair, homes: dict[str, Family]) -> Pair:
-    """Where only some files of its folder of samples turned out to be samples."""
+    """To another home, where the files of its own turned out not to be the samples, or not all."""
     home = homes.get(pair.home.folder)
     return replace(aligned(home, pair.partner, pair.is_mask), role=pair.role) if home else pair
 
@@ -56,18 +69,72 @@ def _wanted(pairs: list[Pair], pins: Pins, trail: Trail) -> list[Pair]:
     return pairs
 
 
-def _by_words(files: Folders, kept: Collection[str]) -> list[Pair]:
+class _ByWords:
     """Folders that are named as partners are, wherever they lie. Those in `kept` hold samples."""
-    text = "/".join(files).lower()
-    if not any(word in text for word in _ROLES):
-        return []
-    depth = len(common_start([folder.split("/") for folder in files]))
-    said = {folder: [word for name in folder.split("/")[depth:] for word in words.of(name)] for folder in files}
-    worded = _worded(said) - set(kept)
-    plain = {folder: files[folder] for folder in sorted(files.keys() - worded)}
-    homes, twins = Homes(plain), {_outline(said[folder]): folder for folder in plain}
-    named = [folder for folder in sorted(worded) if plain and words.WEARING.isdisjoint(said[folder])]
-    return [pair for folder in named for pair in _pairs_of(folder, files[folder], homes, twins, said)]
+
+    def __init__(self, files: Folders, kept: Collection[str], judge: Judge) -> None:
+        text = "/".join(files).lower()
+        self._files, self._judge = files if any(word in text for word in _ROLES) else {}, judge
+        self._depth = len(common_start([folder.split("/") for folder in files]))
+        self._said = {folder: self._words(folder) for folder in self._files}
+        self._worded = _worded(self._said) - set(kept)
+        plain = {folder: files[folder] for folder in sorted(self._files.keys() - self._worded)}
+        self._homes, self._twins = Homes(plain), {_outline(self._said[folder]): folder for folder in plain}
+        self._seen: dict[tuple[str, ...], bool] = {}
+
+    def _words(self, folder: str) -> list[str]:
+        return [word for name in folder.split("/")[self._depth :] for word in words.of(name)]
+
+    def pairs(self) -> list[Pair]:
+        folders = [folder for folder in sorted(self._worded) if self._twins and not _is_worn(folder)]
+        return [pair for folder in folders for pair in self._of_one_sample(folder) or self._of_folder(folder)]
+
+    def _twin(self, folder: str) -> Family | None:
+        """`images` and `masks` are a pair even where their stems are not."""
+        said = self._words(folder)
+        twin = self._twins.get(_outline(said))
+        if twin is None or words.MASK_FOLDERS.isdisjoint(said) or not words.IMAGES & {*self._said[twin]} - {*said}:
+            return None
+        return self._homes.family(twin)
+
+    def _of_one_sample(self, folder: str) -> list[Pair]:
+        """`masks/7/` holds all the masks of `images/7.png`."""
+        home = self._twin(parent(folder))
+        if home is None or leaf(folder) not in home.ids:
+            return []
+        partner = Family(folder, tuple(self._files[folder]), lone=True)
+        return [Pair(home, partner, is_mask=True, many=True, role="mask")]
+
+    def _of_folder(self, folder: str) -> list[Pair]:
+        is_mask, twin = not words.MASK_FOLDERS.isdisjoint(self._said[folder]), self._twin(folder)
+        return [
+            _with_several(aligned(home, partner, is_mask))
+            for partner in marks.families(folder, self._files[folder])
+            for home in ([twin] if twin else map(self._homes.family, self._sure_homes(partner)))
+        ]
+
+    def _sure_homes(self, partner: Family) -> list[str]:
+        homes = self._homes
+        near = homes.nearest(partner, homes.of(partner))
+        marked = all(words.has(stem(name), words.MASK_MARKS) for name in partner.names[:50])
+        siblings = [home for home in near if parent(home) == parent(partner.folder)]
+        # One of many folders side by side whose files are all numbered alike is a class, such as `ski_mask`.
+        if len(siblings) > 2 and homes.overlap(siblings) and not marked:
+            return []
+        sure = [home for home in near if marked or self._belongs(partner, home)]
+        if not homes.overlap(sure):
+            return sure
+        if words.MASK_FOLDERS.isdisjoint(self._said[partner.folder]):
+            return []
+        raise NoReadingError(f"{partner.folder!r} could go with any of {listed(sure)}. Name each split as SPLIT=PATH.")
+
+    def _belongs(self, partner: Family, home: str) -> bool:
+        if _is_pair(set(self._said[partner.folder]), set(self._said[home])):
+            return True
+        pair = aligned(self._homes.family(home), partner)
+        if pair.words not in self._seen:
+            self._seen[pair.words] = self._judge.sees_masks(pair)
+        return self._seen[pair.words]
 
 
 def _worded(said: dict[str, list[str]]) -> set[str]:
@@ -79,45 +146,29 @@ def _worded(said: dict[str, list[str]]) -> set[str]:
     return worded - ({folder for folder in unmasked if not words.GIVEN.isdisjoint(said[folder])} or unmasked)
 
 
+def _is_worn(folder: str) -> bool:
+    return any(words.has(name, _ROLES) and words.has(name, words.WEARING) for name in folder.split("/"))
+
+
 def _outline(said: list[str]) -> tuple[str, ...]:
     return tuple(word for word in said if word not in words.IMAGES and word not in words.MASK_FOLDERS)
 
 
-def _pairs_of(
-    folder: str, names: list[str], homes: Homes, twins: dict[tuple[str, ...], str], said: dict[str, list[str]]
-) -> list[Pair]:
-    is_mask, twin = not words.MASK_FOLDERS.isdisjoint(said[folder]), twins.get(_outline(said[folder]))
-    # `images` and `masks` are a pair even where their stems are not.
-    if not is_mask or (twin is not None and words.IMAGES.isdisjoint(set(said[twin]) - set(said[folder]))):
-        twin = None
-    return [
-        _whole_folder(aligned(homes.family(home), partner, is_mask))
-        for partner in marks.families(folder, names)
-        for home in (_sure_homes(partner, homes, said) if twin is None else [twin])
-    ]
-
-
-def _whole_folder(pair: Pair) -> Pair:
-    """Where each sample has a folder, all the masks there are its own, whatever their names."""
-    if len(pair.home.names) > 1 or not pair.is_mask or (pair.shared == len(pair.partner.names) == 1):
+def _with_several(pair: Pair) -> Pair:
+    """Where masks do not match one to one: `7_0.png` and `7_1.png`, or any in a folder that has one sample."""
+    home, partner = pair.home, pair.partner
+    if not pair.is_mask or pair.shared == len(partner.names):
         return pair
-    home, partner = (Family(family.folder, family.names, lone=True) for family in (pair.home, pair.partner))
-    return Pair(home, partner, True, len(partner.names) > 1) if parent(home.folder) else pair
-
-
-def _sure_homes(partner: Family, homes: Homes, said: dict[str, list[str]]) -> list[str]:
-    found, own = homes.of(partner), set(said[partner.folder])
-    marked = all(words.has(stem(name), words.MASK_MARKS) for name in partner.names[:50])
-    siblings = [home for home in found if parent(home) == parent(partner.folder)]
-    # One of many folders side by side whose files are all numbered alike is a class, such as `ski_mask`.
-    if len(siblings) > 2 and homes.overlap(siblings) and not marked:
-        return []
-    sure = [home for home in homes.nearest(partner, found) if marked or _is_pair(own, set(said[home]))]
-    if not homes.overlap(sure):
-        return sure
-    if words.MASK_FOLDERS.isdisjoint(own):
-        return []
-    raise NoReadingError(f"{partner.folder!r} could go with any of {listed(sure)}. Name each split as SPLIT=PATH.")
+    if len(home.names) == 1 and parent(home.folder):
+        home, partner = (Family(own.folder, own.names, lone=True) for own in (home, partner))
+        return Pair(home, partner, True, len(partner.names) > 1)
+    numbered = [re.fullmatch(r"(.+)_\d+", own) for own in partner.stems]
+    if 2 * pair.shared >= len(home.names) or not all(numbered):
+        return pair
+    firsts = sorted({f"{match[1]}." for match in numbered if match})
+    own = aligned(Family(home.folder, home.names), Family(partner.folder, tuple(firsts)))
+    whole = replace(own.partner, names=partner.names, ending=f"{own.partner.ending}_")
+    return Pair(own.home, whole, True, True) if own.shared == len(firsts) else pair
 
 
 def _is_pair(partner: set[str], home: set[str]) -> bool:

@@ -3,9 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from convert.sources.guess.claims import Claim, literal
 from convert.sources.guess.families import Family, Homes, Pair, aligned, spread
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Folders, Inventory
@@ -27,21 +29,44 @@ _SAMPLED = 12
 _Joins = list[tuple[Pair, Rule]]
 
 
-def find(inventory: Inventory, samples: Folders, pins: Pins, trail: Trail) -> tuple[_Joins, dict[str, FieldSpec]]:
+@dataclass(frozen=True)
+class Sidecars:
+    """`tables` and `others` are joined. `spare` hold the same boxes in another format."""
+
+    tables: _Joins
+    others: _Joins
+    spare: list[Family]
+    specs: dict[str, FieldSpec]
+
+    @property
+    def ignored(self) -> list[Claim]:
+        patterns = [join(literal(own.folder), f"*{literal(own.path[own.path.rfind('.') :])}") for own in self.spare]
+        return [Claim(own.path, (text,), "ignore", sort="file") for own, text in zip(self.spare, patterns, strict=True)]
+
+    def unrelated(self, inventory: Inventory) -> list[tuple[str, str]]:
+        """The sort and path of each other file, which no pattern for these may take."""
+        families = {pair.partner for pair, _ in self.tables + self.others}
+        taken = {join(family.folder, name) for family in (*families, *self.spare) for name in family.names}
+        return [("file", path) for path in inventory.paths("other") if path not in taken] if taken else []
+
+
+def find(inventory: Inventory, samples: Folders, pins: Pins, trail: Trail) -> Sidecars:
     homes, found = Homes(samples), _Joins()
     for family in _families(inventory):
         if (own := _pairs(family, homes, samples)) and (rule := _rule(inventory, own, pins)):
             found += [(pair, rule) for pair in own]
-    found = _named_apart(_with_one_format(found, trail))
-    for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(found)}.items():
+    used = _named_apart(_with_one_format(found, trail))
+    for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(used)}.items():
         trail.because(f"{form or 'array'} files such as {pair.partner.path!r} go with the samples by name")
-    form = next((str(rule.format) for _, rule in found if _has_boxes(rule)), None)
+    spare = {pair.partner for pair, _ in found} - {pair.partner for pair, _ in used}
+    tables, others = [own for own in used if own[1].table], [own for own in used if not own[1].table]
+    return Sidecars(tables, others, sorted(spare, key=lambda own: own.path), _specs(inventory, tables))
+
+
+def _specs(inventory: Inventory, tables: _Joins) -> dict[str, FieldSpec]:
+    form = next((str(rule.format) for _, rule in tables if _has_boxes(rule)), None)
     classes = class_list(inventory) if form and form.startswith("yolo") else None
-    return found, {"box_labels": FieldSpec(kind="label", classes=classes)} if form else {}
-
-
-def paths(found: _Joins) -> set[str]:
-    return {join(pair.partner.folder, name) for pair, _ in found for name in pair.partner.names}
+    return {"box_labels": FieldSpec(kind="label", classes=classes)} if form else {}
 
 
 def _has_boxes(rule: Rule) -> bool:
@@ -76,7 +101,7 @@ def _fits(pair: Pair) -> bool:
 def _rule(inventory: Inventory, own: list[Pair], pins: Pins) -> Rule | None:
     family = own[0].partner
     if suffix(family.path) == ".npy":
-        return Rule(field="mask" if any(map(words.is_mask, own[0].words)) else "_".join(own[0].words) or "array")
+        return Rule(field=_array_name(own[0]))
     few = [join(family.folder, name) for name in spread(family.names, _SAMPLED)]
     contents = {path: inventory.blob(path).read() for path in few}
     if pins.tables != () and (form := _format(contents)):
@@ -84,6 +109,15 @@ def _rule(inventory: Inventory, own: list[Pair], pins: Pins) -> Rule | None:
     if suffix(family.path) in _TEXTS:
         return _text_rule(own, [data.strip() for data in contents.values()], pins)
     return _nested_label(inventory, few[0]) if pins.tables is None else None
+
+
+def _array_name(pair: Pair) -> str:
+    if any(map(words.is_mask, pair.words)):
+        return "mask"
+    said = [word for word in pair.words if word not in ("image", "key")]
+    # Where the pictures are the masks, the arrays are what they mark.
+    is_marked = words.has(f"{pair.home.folder} {pair.home.ending}", words.MASKS) and words.is_data(" ".join(pair.words))
+    return "image" if is_marked else "_".join(said) or "array"
 
 
 def _format(contents: dict[str, bytes]) -> str | None:

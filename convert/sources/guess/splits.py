@@ -14,6 +14,13 @@ Parts = tuple[str, ...]
 SERIES = re.compile(r"(.+)-\d{5}-of-(\d{5})\b.*")
 _TRAINVAL = re.compile(r"(?i)train[\W_]?val(?![a-z])")
 _SPLIT_FIRST = re.compile(rf"({'|'.join(SPLITS)})(?![a-zA-Z])")
+# Among the names of folders that are splits, this stands for all the others.
+REST = "/"
+_HELD_OUT = {
+    spelled
+    for name in words.HELD_OUT | {"test", "testing", "val", "validation"}
+    for spelled in (name, name.title(), name.upper())
+}
 # More names than this make a series, in which one that mentions a split does so by chance.
 _MANY = 8
 
@@ -46,6 +53,8 @@ def of_names(names: set[str]) -> dict[str, str] | None:
     if len(names) > 2 * len(SPLITS):
         return None
     found = {name: split for name in names if (split := _of_folder(name))}
+    if any(name.lower() in SPLITS for name in names):  # then 1.0.0 called the others as they are spelled
+        found |= {name: name.lower() for name in found if not in_name(name)}
     distinct = len(set(found.values())) == len(names)
     plain = len(names) > 1 or all(name.lower() in SPLITS for name in names)
     return found if distinct and plain and len(set(map(_beside_split, names))) == 1 else None
@@ -59,12 +68,32 @@ def of_folders(parts: Collection[Parts], trail: Trail, strictly: bool) -> tuple[
     below: dict[str, set[str]] = defaultdict(set)
     for own in filter(None, parts):
         below[own[0]].update(own[1:2])
-    if found := of_names(set(below)) or (None if strictly else _among_others(below, trail)):
+    found = of_names(set(below))
+    if not found and not strictly:
+        found = _beside_classes(below, trail) or _among_others(below, trail)
+    if found:
         return 0, found
     for level in range(1, min(map(len, parts))):
         if found := of_names({own[level] for own in parts}):
             return level, found
     return 0, {}
+
+
+def _beside_classes(below: dict[str, set[str]], trail: Trail) -> dict[str, str] | None:
+    """`test` or `unlabeled` beside the classes of a training set that has no folder of its own."""
+    held = {name: name.lower() for name in below.keys() & _HELD_OUT}
+    rest, inner = below.keys() - held, set().union(*(below[name] for name in held))
+    if not held or not inner <= rest or any(map(in_name, rest)):
+        return None
+    is_one_tree = len(rest) == 1 and bool(below[min(rest)]) and set(held.values()).isdisjoint(SPLITS)
+    if len(rest) < 2 and not is_one_tree:
+        return None
+    is_sure = bool(inner) or is_one_tree or set(held.values()) == {"test"}
+    text, answers = f"{listed(sorted(held))} lies beside the other folders", ("it is a split", "it is a class")
+    is_class = (
+        trail.choose(Weight.OFFER, text, *answers) if is_sure else not trail.choose(Weight.WARN, text, *answers[::-1])
+    )
+    return None if is_class else {REST: "train"} | held
 
 
 def _among_others(below: dict[str, set[str]], trail: Trail) -> dict[str, str] | None:
@@ -135,6 +164,8 @@ def _named_alike(names: set[str], mentioning: set[str], trail: Trail) -> dict[st
 def _asked(named: set[str], names: set[str], trail: Trail) -> dict[str, str] | None:
     if found := _with_further_splits(names, named):
         return found
+    further = {name for name in names - named if words.has(name, words.FURTHER_SPLITS)}
+    named = named | further if names - named - further else named
     but = f"{listed(sorted(names - named))} do not" if names - named else "several name the same one"
     text = f"{listed(sorted(named))} look like splits, but {but}; any folder can be named as SPLIT=PATH"
     answers = "each folder is a split", "only those are splits, and the rest is left out", "each folder is a class"
