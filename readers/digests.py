@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 import xxhash
 
+from readers import kernels
 from readers.schema import Array, Field, Values
 
 BLOCK_BYTES = 1 << 20
@@ -34,16 +35,25 @@ def value_digests(values: Values) -> Array:
         return np.empty(0, np.uint64)
     if isinstance(values, list):
         if not isinstance(values[0], np.ndarray):
-            return np.fromiter(map(_hash, cast(list[bytes], values)), np.uint64, count)
+            return _hash_each(values, count)
         return np.fromiter((_hash(raw_bytes(v).data) ^ _shape_digest(v.shape) for v in values), np.uint64, count)
-    flat = raw_bytes(values)
-    size = len(flat) // count
-    # Copying a small value out as bytes is cheaper than making an array view of it.
-    rows = flat.view(f"V{size}").tolist() if 0 < size <= 1024 else flat.reshape(count, size)
-    digests = np.fromiter(map(_hash, cast(list[bytes], rows)), np.uint64, count)
+    digests = _hash_each(raw_bytes(values), count)
     if values.ndim > 2:
         digests ^= np.uint64(_shape_digest(values.shape[1:]))
     return digests
+
+
+def _hash_each(values: Values, count: int) -> Array:
+    """Of each string in a list, or of equal parts of an array of bytes."""
+    if kernels.compiled:
+        digests = np.empty(count, np.uint64)
+        kernels.compiled.digests(values, digests)
+        return digests
+    if not isinstance(values, list):
+        size = len(values) // count
+        # Copying a small value out as bytes is cheaper than making an array view of it.
+        values = values.view(f"V{size}").tolist() if 0 < size <= 1024 else values.reshape(count, size)
+    return np.fromiter(map(_hash, cast(list[bytes], values)), np.uint64, count)
 
 
 def bytes_digest(data: bytes | memoryview) -> str:

@@ -2,86 +2,36 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from readers.digests import SEAL_BYTES, Fingerprint, value_digests
+from readers import kernels
+from readers.atlas import Atlas
+from readers.digests import Fingerprint, value_digests
 from readers.errors import DamagedError, DatasetError, MissingError
-from readers.formats import FORMATS
-from readers.formats.base import Shard, ShardReader
-from readers.manifest import FileEntry, ShardEntry, SplitEntry, digests_path
+from readers.manifest import SplitEntry
+from readers.open_shards import Files, OpenShards
 from readers.schema import Array, Field, Indices, Values
 from readers.storage import hints, remote
 from readers.storage.cache import Cache
-from readers.storage.files import BufferFile, File, Window
 from readers.storage.mapped import keep_freed_memory
-from readers.storage.store import Store
+from readers.storage.store import Store, replaced
 
-# What numpy and the parsers raise when an offset or a stored number makes no sense.
+_T = TypeVar("_T")
+# What numpy, the kernels and the parsers raise when an offset or a stored number makes no sense.
 _SYMPTOMS = (IndexError, ValueError, OverflowError, MemoryError)
-
-
-class _OpenShard:
-    """A shard's reader and the files that it has opened so far."""
-
-    def __init__(self, split: SplitEntry, entry: ShardEntry, kind: type[ShardReader], files: "_Files") -> None:
-        self.files: dict[str, File] = {}
-        self._split, self._entry = split, entry
-        self._open = _opener(split.slug, entry, files, self.files)
-        self.reader = kind(Shard(entry.number, entry.count, split.fields, entry.layout, self._open))
-
-    @cached_property
-    def digests(self) -> Window:
-        file = self._open(digests_path(self._split.slug, self._entry.number).partition("/")[2])
-        if file.slices([file.size - SEAL_BYTES], [SEAL_BYTES])[0].hex() != self._entry.seal:
-            raise DamagedError(file.name, "the file is damaged or belongs to another shard")
-        return file.table(len(self._split.fields))
-
-
-def _opener(slug: str, shard: ShardEntry, files: "_Files", opened: dict[str, File]) -> Callable[[str], File]:
-    # A function, not a method: with no reference cycle, a shard's files are unmapped as soon as it is dropped.
-    def open_file(name: str) -> File:
-        if name not in opened:
-            entry = next((file for file in shard.files if file.path == f"{slug}/{name}"), None)
-            if entry is None:
-                raise DamagedError(files.store.root, f"the manifest does not list {slug}/{name}")
-            opened.setdefault(name, files.open(entry))
-        return opened[name]
-
-    return open_file
-
-
-class _Files:
-    """Opens a dataset's files: from memory, the cache or the dataset itself."""
-
-    def __init__(self, store: Store, cache: Cache | None, in_memory: bool, borrow: bool) -> None:
-        self.store, self.cache, self.in_memory, self._borrow = store, cache, in_memory, borrow
-
-    def open(self, entry: FileEntry) -> File:
-        try:
-            copy = self.cache.fetch(entry) if self.cache else None
-            if self.in_memory:
-                return self.store.load(entry, copy)
-            if copy and self.cache:
-                file = self.store.map(copy, entry)
-                self.cache.expect_unchanged()
-                return file
-            file = self.store.open(entry)
-        except MissingError:
-            raise DamagedError(self.store.path(entry.path), "the file is missing") from None
-        if not self.store.is_remote:
-            # Publishing withdraws the old manifest first, so if it is still there, this file belongs to it.
-            self.store.expect_unchanged()
-        if self._borrow and isinstance(file, BufferFile):
-            file.buffer = memoryview(file.buffer).cast("B")
-        return file
+# How often a read begins again because a file changed under it.
+_ATTEMPTS = 20
 
 
 class SplitReader:
-    """Safe across threads and forks: it holds read-only maps and takes no lock."""
+    """Safe across threads and forks.
+
+    The kernels read a batch through an `Atlas`. Their twin goes shard by shard, as do compressed and remote values.
+    """
 
     def __init__(
         self,
@@ -96,18 +46,18 @@ class SplitReader:
         """With `borrow`, strings of bytes may come as views of the mapped file, which is quicker for hashing them."""
         keep_freed_memory()
         self.store, self.split = store, split
-        self._files = _Files(store, cache, in_memory, borrow)
-        self._kind = FORMATS[store.manifest.format].reader()
+        self._files = Files(store, cache, in_memory, borrow)
+        self._shards = OpenShards(split, self._files)
         # Nothing but its digest shows that a range read from a URL is of the dataset that was opened.
         self._check = check or self.is_far
-        self._starts = np.cumsum([0] + [shard.count for shard in split.shards])
+        self._starts = np.cumsum([0] + [shard.count for shard in split.shards], dtype=np.int64)
         self._columns = {field.name: column for column, field in enumerate(split.fields)}
-        self._shards: dict[int, _OpenShard] = {}
-        self._cold = True
+        self._atlas: Atlas | None = None
+        self._suits_atlas = not self.is_far
+        self._cold = not in_memory
         if in_memory:
             for position in range(len(split.shards)):
-                self._guarded(position, self._shard(position).reader.read, np.zeros(1, np.int64), split.fields)
-                self._guarded(position, getattr, self._shard(position), "digests")
+                self._read_shard(position, np.zeros(1, np.int64), split.fields, check=True)
 
     @property
     def is_cached(self) -> bool:
@@ -125,32 +75,39 @@ class SplitReader:
         return sum(file.size for shard in self.split.shards for file in shard.files) // self.split.count
 
     def close(self) -> None:
-        self._shards = {}
+        self._shards.close()
+        self._atlas = None
 
     def read(self, indices: Indices, fields: Sequence[Field]) -> list[Values]:
         """The stored values at `indices`, which must be in range and at least one."""
-        groups, order = self._group(indices)
         before = hints.disk_reads()
-        if self.store.is_remote and len(groups) > 1 and not self._is_local(groups):
-            parts = remote.concurrently(lambda group: self._read_shard(*group, fields), groups, pool="shards")
-        else:
-            if self._cold:
-                hints.will_need(chain.from_iterable(self._extents(*group, fields) for group in groups))
-            parts = [self._read_shard(position, local, fields) for position, local in groups]
+        columns = self._steadily(indices, partial(self._read, np.ascontiguousarray(indices), fields))
         self._cold = hints.disk_reads() != before
-        columns = parts[0] if order is None else [_merge(column, order) for column in zip(*parts, strict=True)]
-        if self._check:
-            expected = np.asarray(columns.pop())
-            for field, values in zip(fields, columns, strict=True):
-                if value_digests(values).tobytes() != expected[:, self._columns[field.name]].tobytes():
-                    raise self._mismatch(indices, field, values, expected)
         return columns
+
+    def check(self, indices: Indices) -> None:
+        """Raise unless every value at `indices` matches its digest."""
+
+        def attempt(era: object) -> None:
+            atlas, fields = self._atlas_for(indices, self.split.fields, True, era), self.split.fields
+            if atlas is None:
+                self._read_by_shard(indices, fields, check=True)
+            elif (wrong := self._with_atlas(atlas.wrong, indices, fields)) is not None:
+                raise self._mismatch(indices, fields, wrong)
+
+        self._steadily(indices, attempt)
 
     def digests(self, indices: Indices) -> Array:
         """The recorded digests at `indices`: a row per sample and a column per field."""
-        groups, order = self._group(indices)
-        parts = [self._guarded(at, lambda at, rows: self._shard(at).digests[rows], at, rows) for at, rows in groups]
-        return np.asarray(parts[0] if order is None else _merge(parts, order)).view(np.uint64)
+
+        def attempt(_: object) -> Array:
+            groups, order = self._group(indices)
+            parts = [
+                self._guarded(at, lambda at, rows: self._shards[at].digests[rows], at, rows) for at, rows in groups
+            ]
+            return np.asarray(parts[0] if order is None else _merge(parts, order)).view(np.uint64)
+
+        return self._steadily(indices, attempt)
 
     def fingerprint(self, batches: Iterable[Indices]) -> str:
         fingerprint = Fingerprint(self.split.fields)
@@ -163,7 +120,7 @@ class SplitReader:
         return self._starts.searchsorted(indices, side="right") - 1
 
     def data_path(self, position: int, field: Field) -> str:
-        name = self._kind.data_name(self.split.shards[position].number, field)
+        name = self._shards.kind.data_name(self.split.shards[position].number, field)
         return self.store.path(f"{self.split.slug}/{name}")
 
     def fetch_ahead(self, batches: Iterable[Indices], fields: Sequence[Field], stop: threading.Event) -> None:
@@ -183,9 +140,90 @@ class SplitReader:
                         if entry.is_side_file or self.store.path(entry.path) in paths:
                             cache.fetch(entry)
 
-    def _is_local(self, groups: list[tuple[int, Indices]]) -> bool:
-        shards = [self._shards.get(position) for position, _ in groups]
-        return all(shard and shard.files and all(f.is_local for f in tuple(shard.files.values())) for shard in shards)
+    def _positions(self, indices: Indices) -> set[int]:
+        return {0} if len(self._starts) == 2 else set(self.shard_positions(indices).tolist())
+
+    def _steadily(self, indices: Indices, attempt: Callable[[object], _T]) -> _T:
+        """The outcome of an attempt during which none of its files changed. It is told the era that it runs in."""
+        positions = partial(self._positions, indices)
+        for _ in range(_ATTEMPTS):
+            era = self._era()
+            self._shards.drop_changed(positions)
+            if self._era() != era:
+                continue
+            try:
+                result = attempt(era)
+            except DamagedError:
+                self._shards.drop_changed(positions)
+                if self._era() == era:
+                    raise
+                continue
+            self._shards.drop_changed(positions)
+            if self._era() == era:
+                return result
+        raise replaced(self.store.root)
+
+    def _era(self) -> object:
+        return self._shards.generation, self._files.are_suspect
+
+    def _read(self, indices: Indices, fields: Sequence[Field], era: object) -> list[Values]:
+        check = self._check or self._files.are_suspect
+        atlas = self._atlas_for(indices, fields, check, era)
+        if atlas is None:
+            return self._read_by_shard(indices, fields, check)
+        columns, wrong = self._with_atlas(partial(atlas.read, is_cold=self._cold), indices, fields)
+        if wrong is not None:
+            raise self._mismatch(indices, fields, wrong)
+        return columns
+
+    def _atlas_for(self, indices: Indices, fields: Sequence[Field], check: bool, era: object) -> Atlas | None:
+        """One that covers the batch, if the kernels can read it. It cannot let go of files, so it needs room for all."""
+        if not kernels.compiled or not self._suits_atlas or self._shards.is_crowded:
+            self._atlas = None
+            return None
+        atlas = self._atlas
+        if atlas is None or atlas.era != era or atlas.check != check:
+            atlas = self._atlas = Atlas(self.split, self._starts, self._shards.kind, check, era)
+        missing = atlas.missing(partial(self._positions, indices), fields)
+        if not missing:
+            return atlas
+
+        def place(position: int) -> bool:
+            if not self._shards.is_crowded and not self._guarded(
+                position, atlas.place, position, self._shards[position], fields
+            ):
+                self._suits_atlas = False
+            return self._suits_atlas and not self._shards.is_crowded
+
+        is_far = self.store.is_remote and len(missing) > 1
+        if all(remote.concurrently(place, sorted(missing), pool="shards") if is_far else map(place, sorted(missing))):
+            return atlas
+        self._atlas = None
+        return None
+
+    def _with_atlas(self, read: Callable[..., _T], indices: Indices, fields: Sequence[Field]) -> _T:
+        try:
+            return read(indices, fields)
+        except _SYMPTOMS as error:
+            cause, row = error.args if isinstance(error, IndexError) and len(error.args) == 2 else (error, 0)
+            raise self._explain(int(self.shard_positions(indices)[row]), ValueError(cause)) from None
+
+    def _read_by_shard(self, indices: Indices, fields: Sequence[Field], check: bool) -> list[Values]:
+        groups, order = self._group(indices)
+        if self.store.is_remote and len(groups) > 1 and not all(self._shards.is_local(at) for at, _ in groups):
+            parts = remote.concurrently(lambda group: self._read_shard(*group, fields, check), groups, pool="shards")
+        else:
+            if self._cold:
+                hints.will_need(chain.from_iterable(self._extents(*group, fields) for group in groups))
+            parts = [self._read_shard(position, local, fields, check) for position, local in groups]
+        columns = parts[0] if order is None else [_merge(column, order) for column in zip(*parts, strict=True)]
+        if check:
+            expected = np.asarray(columns.pop())
+            for field, values in zip(fields, columns, strict=True):
+                found, wanted = value_digests(values), expected[:, self._columns[field.name]]
+                if found.tobytes() != wanted.tobytes():
+                    raise self._mismatch(indices, [field], (found.view(np.int64) != wanted)[None])
+        return columns
 
     def _group(self, indices: Indices) -> tuple[list[tuple[int, Indices]], Indices | None]:
         """Each shard's position and its own indices, and where in `indices` those come from."""
@@ -202,30 +240,15 @@ class SplitReader:
         spans = zip(positions.tolist(), firsts.tolist(), ends.tolist(), strict=True)
         return [(position, local[first:end]) for position, first, end in spans], order
 
-    def _shard(self, position: int) -> _OpenShard:
-        shard = self._shards.get(position)
-        if shard is not None:
-            for file in tuple(shard.files.values()):
-                if not file.intact():
-                    break
-            else:
-                return shard
-        if not self._files.in_memory and self.store.crowded():
-            for old in list(self._shards)[: len(self._shards) // 8 + 1]:
-                self._shards.pop(old, None)
-        shard = _OpenShard(self.split, self.split.shards[position], self._kind, self._files)
-        self._shards[position] = shard
-        return shard
-
     def _extents(self, position: int, indices: Indices, fields: Sequence[Field]) -> list[Any]:
-        return self._guarded(position, list, self._shard(position).reader.extents(indices, fields))
+        return self._guarded(position, list, self._shards[position].reader.extents(indices, fields))
 
-    def _read_shard(self, position: int, indices: Indices, fields: Sequence[Field]) -> list[Values]:
+    def _read_shard(self, position: int, indices: Indices, fields: Sequence[Field], check: bool) -> list[Values]:
         """The values, followed by their recorded digests if they are to be checked."""
         try:
-            shard = self._shard(position)
+            shard = self._shards[position]
             columns = shard.reader.read(indices, fields)
-            if self._check:
+            if check:
                 columns.append(shard.digests[indices])
         except (DatasetError, *_SYMPTOMS) as error:
             raise self._explain(position, error) from None
@@ -246,9 +269,10 @@ class SplitReader:
         shard = self.store.path(f"{self.split.slug}/{self.split.shards[position].number:05d}")
         return DamagedError(f"{shard}.*", f"the shard or its offsets are damaged ({error})")
 
-    def _mismatch(self, indices: Indices, field: Field, values: Values, expected: Array) -> Exception:
-        wrong = value_digests(values).view(np.int64) != expected[:, self._columns[field.name]]
-        index = indices[wrong][:1]
+    def _mismatch(self, indices: Indices, fields: Sequence[Field], wrong: Array) -> Exception:
+        """`wrong` has a row for each field, and a column for each index."""
+        column, row = np.argwhere(wrong)[0]
+        field, index = fields[column], indices[row : row + 1]
         position = int(self.shard_positions(index)[0])
         cause = f"field {field.name!r} of sample {index[0]} in {self.split.name!r} does not match its digest"
         cache = self._files.cache

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,22 @@ class Shard:
     fields: tuple[Field, ...]
     layout: dict[str, Any]
     open: Callable[[str], File]
+
+
+class Place(NamedTuple):
+    """Where a field's values lie in `data`: every `stride` bytes, or as a column of the `offsets` file says.
+
+    With `chunks`, those are places in a stream that is cut into pieces, whose offsets are listed from `first_chunk` on.
+    """
+
+    data: File
+    stride: int = 0
+    offsets: File | None = None
+    width: int = 0
+    column: int = 0
+    chunks: File | None = None
+    chunk_bytes: int = 0
+    first_chunk: int = 0
 
 
 def offsets_name(number: int) -> str:
@@ -88,6 +104,16 @@ class ShardReader:
     def indexed(fields: Sequence[Field]) -> Sequence[Field]:
         """The fields that the offsets file covers."""
         return fields
+
+    @staticmethod
+    def is_decimal(field: Field) -> bool:
+        """Whether the field's values are stored as digits."""
+        return False
+
+    def place(self, field: Field) -> Place | None:
+        """What the kernels need to do `read`'s work. None if the values are not ranges of a file."""
+        offsets = self.shard.open(offsets_name(self.shard.number))
+        return Place(self._file(field), offsets=offsets, width=self._width, column=self._columns[field.name])
 
     def read(self, indices: Indices, fields: Sequence[Field]) -> list[Values]:
         """The values at `indices`, for each of `fields`, in memory of their own."""

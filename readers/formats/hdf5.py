@@ -8,7 +8,7 @@ import numpy as np
 
 from readers.errors import DamagedError
 from readers.extras import require
-from readers.formats.base import ShardReader, as_values, fixed_shape, locate, value_sizes
+from readers.formats.base import Place, ShardReader, as_values, fixed_shape, locate, value_sizes
 from readers.schema import Array, Field, Indices, Values
 from readers.storage.files import Extents, Window
 
@@ -53,6 +53,14 @@ class Reader(ShardReader):
     @staticmethod
     def indexed(fields: Sequence[Field]) -> Sequence[Field]:
         return [field for field in fields if field.varying_axes]
+
+    def place(self, field: Field) -> Place | None:
+        if self.shard.layout.get("compression") != "none":
+            return None
+        in_stream = super().place(field) if field.varying_axes else Place(self._file(field), field.unit_bytes)
+        _, size, first, _ = self._chunks(field)
+        chunks = self.shard.open(chunks_name(self.shard.number))
+        return in_stream and in_stream._replace(chunks=chunks, chunk_bytes=size, first_chunk=first)
 
     def extents(self, indices: Indices, fields: Sequence[Field]) -> Iterator[Extents]:
         for field in fields:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from readers.formats.base import ShardReader, fixed_shape
+from readers.formats.base import Place, ShardReader, fixed_shape
 from readers.schema import Array, Field, Indices, Values
 
 PAGE = 4096
@@ -21,6 +21,11 @@ class Reader(ShardReader):
     @staticmethod
     def indexed(fields: Sequence[Field]) -> Sequence[Field]:
         return [field for field in fields if field.varying_axes]
+
+    def place(self, field: Field) -> Place | None:
+        if field.varying_axes:
+            return super().place(field)
+        return Place(self._file(field), self._layout_number("strides", field))
 
     def _ranges(self, field: Field, indices: Indices) -> tuple[Array, Array]:
         if field.varying_axes:

@@ -30,6 +30,10 @@ class Reader(ShardReader):
     def data_name(number: int, field: Field) -> str:
         return f"{number:05d}.tar"
 
+    @staticmethod
+    def is_decimal(field: Field) -> bool:
+        return field.kind == "label"
+
     def _ranges(self, field: Field, indices: Indices) -> tuple[Array, Array]:
         offsets, sizes = super()._ranges(field, indices)
         return offsets, np.full_like(sizes, _LABEL_TEXT.itemsize) if field.kind == "label" else sizes

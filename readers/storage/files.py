@@ -19,6 +19,8 @@ class File(ABC):
     name: str
     size: int
     is_local = True
+    # Whether a change to it would show in `watch.changes`. What cannot change counts as watched.
+    is_watched = True
 
     @abstractmethod
     def window(self, dtype: np.dtype[Any], shape: tuple[int, ...], step: int = 1) -> Window:

@@ -38,16 +38,19 @@ else:
 
 def will_need(extents: Iterable[Extents]) -> None:
     """Start reading every range that lies in a mapped file, without waiting for it."""
-    if sys.platform != "linux":
-        return
     ranges = []
     for file, offsets, sizes in extents:
         if isinstance(file, MappedFile) and file.address:
             starts = np.clip(offsets, 0, file.size)
             ranges.append((file.address + starts, file.address + starts + np.clip(sizes, 0, file.size - starts)))
-    if not ranges:
+    if ranges:
+        will_need_memory(*(np.concatenate(column) for column in zip(*ranges, strict=True)))
+
+
+def will_need_memory(starts: Array, ends: Array) -> None:
+    """The same, for ranges of addresses."""
+    if sys.platform != "linux":
         return
-    starts, ends = (np.concatenate(column) for column in zip(*ranges, strict=True))
     starts, ends = merge_ranges(starts - starts % mmap.PAGESIZE, ends, gap=0)
     pieces = -((starts - ends) // _LONGEST_HINT)
     steps = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)

@@ -1,16 +1,22 @@
 """Local files, mapped into memory."""
 
 import ctypes
+import math
 import mmap
 import os
 import weakref
+from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from readers import kernels
 from readers.errors import storage_error
-from readers.storage.files import BufferFile
+from readers.schema import Array
+from readers.storage import watch
+from readers.storage.files import BufferFile, Window
 
 libc: Any = None
 if os.name == "posix":
@@ -40,17 +46,22 @@ def keep_freed_memory() -> None:
 
 
 class MappedFile(BufferFile):
-    """Unmapped when the last reference goes, so a thread that is still reading it is never cut off."""
+    """Unmapped when the last reference goes, so a thread that is still reading it is never cut off.
+
+    Touching a page beyond the end of a file that was cut raises SIGBUS. The kernels survive that, so where they run,
+    all reads go through them.
+    """
 
     def __init__(self, path: str, read_ahead: bool) -> None:
         self.address = 0
         try:
             with open(path, "rb", buffering=0) as file:
-                status = os.fstat(file.fileno())
+                self.is_watched = watch.add(path, os.fstat(file.fileno()))
+                status = os.fstat(file.fileno())  # again, since only what changes from here on is heard of
                 super().__init__(path, self._map(file.fileno(), status.st_size) if status.st_size else b"")
         except OSError as error:
             raise storage_error(path, error) from None
-        self._inode = status.st_ino
+        self._state, self.changed_at = _state(status), status.st_ctime_ns
         if self.address and not read_ahead:
             libc.madvise(self.address, self.size, mmap.MADV_RANDOM)
         _live.add(self)
@@ -67,9 +78,40 @@ class MappedFile(BufferFile):
         return buffer
 
     def intact(self) -> bool:
-        # Touching a page beyond the end of a file that was cut would kill the process with SIGBUS.
         try:
-            status = os.stat(self.name)
+            if self.is_watched:  # a fork ends the watch
+                self.is_watched = watch.add(self.name, os.stat(self.name))
+            return _state(os.stat(self.name)) == self._state
         except OSError:
             return False
-        return status.st_size == self.size and status.st_ino == self._inode
+
+    def window(self, dtype: np.dtype[Any], shape: tuple[int, ...], step: int = 1) -> Window:
+        return _GuardedWindow(self, dtype, shape, step) if kernels.compiled else super().window(dtype, shape, step)
+
+    def slices(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        if not kernels.compiled:
+            return super().slices(offsets, sizes)
+        if not all(0 <= size <= self.size for size in sizes):
+            raise IndexError("an offset is outside the file")
+        joined = np.empty(sum(sizes), np.uint8)
+        kernels.compiled.copy_ranges(self.buffer, np.array([offsets, sizes], np.int64).T.copy(), joined)
+        return [joined[start:end].tobytes() for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def _state(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+@dataclass(frozen=True)
+class _GuardedWindow:
+    file: MappedFile
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    step: int
+
+    def __getitem__(self, positions: Array) -> Array:
+        ranges = np.full((len(positions), 2), self.dtype.itemsize * math.prod(self.shape), np.int64)
+        ranges[:, 0] = positions * self.step
+        records = np.empty((len(positions), *self.shape), self.dtype)
+        kernels.compiled.copy_ranges(self.file.buffer, ranges, records)
+        return records

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from convert.publish.destination import open_destination
 from convert.publish.manifest import read_skipped
 from convert.reports import Problem, VerifyReport, record
 from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
+from readers import kernels
 from readers.digests import value_digests
 from readers.errors import DamagedError, MissingError, StorageError
 from readers.loading.machine import cores
@@ -40,7 +41,7 @@ def find_damage(store: Store, report: VerifyReport, observer: Observer) -> dict[
         for shard, first in zip(split.shards, np.cumsum([0] + [shard.count for shard in split.shards]), strict=False)
     )
     damaged: dict[str, Array] = {}
-    # Threads hash the files ahead, which also brings them into memory. Hashing values holds the GIL, so it stays here.
+    # Threads hash the files ahead, which also brings them into memory. What needs the GIL stays here.
     for check in prefetch(_ShardCheck.check_files, checks, cores()):
         for problem in check.check_values():
             record(report, problem)
@@ -113,13 +114,29 @@ class _ShardCheck:
     observer: Observer
     files: list[Problem] = field(default_factory=list)
     found: list[Problem] = field(default_factory=list)
+    is_sound: bool = False
 
     def check_files(self) -> "_ShardCheck":
         self.files = [problem for entry in self.shard.files if (problem := _check_file(self.reader.store, entry))]
+        self.is_sound = bool(kernels.compiled) and not self.files and self._values_match()
         return self
+
+    def _values_match(self) -> bool:
+        """The quick way, which does not say what is wrong."""
+        alone = replace(self.reader.split, shards=(self.shard,), count=self.shard.count)
+        reader = SplitReader(self.reader.store, alone)
+        try:
+            for indices in _ranges(0, alone.count, 4 * batch_samples(reader)):
+                reader.check(indices)
+        except DamagedError:
+            return False
+        return True
 
     def check_values(self) -> list[Problem]:
         """All that is wrong with the shard."""
+        if self.is_sound:
+            self.observer.advance(self.shard.count)
+            return []
         store, split, files = self.reader.store, self.reader.split, self.files
         lost = next((problem for problem in files if problem.kind != "different"), None)
         done = 0
