@@ -4,15 +4,30 @@ import argparse
 import compileall
 from pathlib import Path
 
-from benchmarks import cold, containers, conversion, peers, planning, reading, remote, report, resuming, scale, training
+from benchmarks import (
+    cold,
+    containers,
+    conversion,
+    peers,
+    planning,
+    reading,
+    remote,
+    report,
+    resuming,
+    scale,
+    threads,
+    training,
+)
 from benchmarks.data import Data
 
 SECTIONS = {
     "loaders": [peers.loaders],
     "storage": [peers.storage],
-    "reading": [reading.epochs, reading.formats, reading.frameworks],
+    "reading": [reading.epochs, reading.formats, reading.many_shards, reading.frameworks],
+    "threads": [threads.beside_python, threads.gil_share, threads.scaling],
     "cifar": [conversion.cifar],
-    "photos": [conversion.photos, conversion.verification],
+    "photos": [conversion.photos],
+    "verify": [conversion.verification],
     "sources": [conversion.awkward_hdf5, conversion.listing, planning.many_classes, planning.unmatched_rows],
     "containers": [containers.containers],
     "resuming": [resuming.repeated_shards],

@@ -83,7 +83,7 @@ def disk(data: Data) -> Iterator[Figure]:
         least = 6 if fast else 3 if key == "lmdb" else 0
         yield ratio(f"cold {key}", rates[key], "np.memmap per sample", rates["by hand"], "/s", least=least)
         if fast:
-            yield ratio(f"cold {key}", rates[key], f"{name}'s best at 4 KiB", rates["best"], "/s", least=0.6)
+            yield ratio(f"cold {key}", rates[key], f"{name}'s best at 4 KiB", rates["best"], "/s", least=0.85)
     yield ratio("what `--align record` gains", rates["memmap, `--align record`"], "packed", rates["memmap"], "/s")
     with _memory_limit() as group:
         if group:

@@ -154,7 +154,14 @@ def verification(data: Data) -> Iterator[Figure]:
     for cold, name in ((True, "from disk"), (False, "already in the page cache")):
         ours, theirs = partial(convert.verify, path), partial(read_once, files_in(path))
         times = medians({"ours": partial(timed, cold, ours), "read": partial(timed, cold, theirs)}, rounds=5)
-        yield ratio(f"verify 10,000 JPEGs, {name}", times["ours"], "reading once", times["read"], " s", most=1.5)
+        yield ratio(
+            f"verify 10,000 JPEGs, {name}",
+            times["ours"],
+            "reading once",
+            times["read"],
+            " s",
+            most=1.5 if cold else 1.3,
+        )
 
 
 def awkward_hdf5(data: Data) -> Iterator[Figure]:

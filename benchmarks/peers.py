@@ -17,9 +17,9 @@ _NAMES = {"ffcv": "FFCV", "litdata": "LitData", "torchvision": "torchvision"}
 # Each task, and how many times as fast as each peer we mean to be.
 TASKS = {
     "unchecked": ("CIFAR-10 uint8 batches, check=False", {"ffcv": 1.5}),
-    "checked": ("CIFAR-10 uint8 batches", {"litdata": 8}),
-    "augmented": ("CIFAR-10 with crop, flip and normalise", {"ffcv": 2, "torchvision": 30}),
-    "jpeg": ("JPEGs to 224x224 random crops", {"ffcv": 1.2, "torchvision": 2}),
+    "checked": ("CIFAR-10 uint8 batches", {"ffcv": 2, "litdata": 8}),
+    "augmented": ("CIFAR-10 with crop, flip and normalise", {"ffcv": 8, "torchvision": 30}),
+    "jpeg": ("JPEGs to 224x224 random crops", {"ffcv": 2, "torchvision": 1.8}),
 }
 
 

@@ -77,6 +77,17 @@ def formats(data: Data) -> Iterator[Figure]:
         )
 
 
+def many_shards(data: Data) -> Iterator[Figure]:
+    def rate(loader: readers.Loader) -> float:
+        return _COUNT / seconds(lambda: _drain(loader))
+
+    paths = {size: data.converted(data.cifar, "memmap", shard_size=size) for size in ("none", 31_500)}
+    loaders = {size: readers.Loader(readers.open(path, "train"), 256, shuffle=True) for size, path in paths.items()}
+    rates = medians({size: partial(rate, loader) for size, loader in loaders.items()}, rounds=15)
+    count = len(list((paths[31_500] / "train").glob("*.digests")))
+    yield ratio(f"an epoch from {count:,} shards", rates[31_500], "from one", rates["none"], "/s", least=0.5)
+
+
 def frameworks(data: Data) -> Iterator[Figure]:
     import torch
     from torch.utils.data import DataLoader
@@ -103,7 +114,7 @@ def frameworks(data: Data) -> Iterator[Figure]:
         "np.memmap per sample",
         _COUNT / times["theirs"],
         "/s",
-        least=4,
+        least=5,
     )
     ours, theirs = run(sys.executable, "-c", _TENSORFLOW, path).json()
     yield ratio("`tf_dataset`", ours, "`from_generator` per sample", theirs, "/s", least=20)

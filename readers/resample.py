@@ -37,13 +37,20 @@ def resize(pixels: Array, height: int, width: int, *, interpolation: str = "bili
         return pixels
     if interpolation == "nearest":
         return pixels[_nearest(pixels.shape[0], height)][:, _nearest(pixels.shape[1], width)]
-    suits_kernel = pixels.dtype == np.uint8 and pixels.size and pixels.shape[2:] in pictures.CHANNELS
-    if not (kernels.compiled and suits_kernel and interpolation in pictures.INTERPOLATIONS):
+    if not (kernels.compiled and interpolation in pictures.INTERPOLATIONS and _suits_kernel(pixels, height, width)):
         return _with_pillow(pixels, height, width, interpolation)
     resized = np.empty((height, width, *pixels.shape[2:]), np.uint8)
     job = pictures.jobs_for(1, pixels.shape[:2], new_sizes=(height, width))
     pictures.run(np.ascontiguousarray(pixels), job, math.prod(pixels.shape[2:]), resized, interpolation)
     return resized
+
+
+def _suits_kernel(pixels: Array, height: int, width: int) -> bool:
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.shape[2:] not in pictures.CHANNELS:
+        return False
+    # Which axis goes first decides the rounding. For these shapes releases of Pillow differ, so it must be asked.
+    rows, columns = pixels.shape[:2]
+    return rows <= height or (rows - height <= 2 * (columns - width) and rows <= 100 * columns)
 
 
 def _with_pillow(pixels: Array, height: int, width: int, interpolation: str) -> Array:

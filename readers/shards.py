@@ -177,7 +177,7 @@ class SplitReader:
         return columns
 
     def _atlas_for(self, indices: Indices, fields: Sequence[Field], check: bool, era: object) -> Atlas | None:
-        """One that covers the batch, if the kernels can read it. It cannot let go of files, so it needs room for all."""
+        """One that covers the batch, if the kernels can read it. It closes no file, so it needs room for all."""
         if not kernels.compiled or not self._suits_atlas or self._shards.is_crowded:
             self._atlas = None
             return None

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from readers import kernels
 from readers.formats import FORMATS
 from tests import s3_servers
 from tests.support import need
@@ -25,6 +26,20 @@ def to(request):
     if request.param == "parquet":
         need("pyarrow")
     return request.param
+
+
+@pytest.fixture
+def compiled():
+    """The kernels. Without them the test is skipped; CI sets DSFERRY_KERNELS=compiled, so there it cannot be."""
+    return kernels.compiled or pytest.skip("the kernels are not built")
+
+
+@pytest.fixture(params=["compiled", "numpy"])
+def either_path(request, monkeypatch):
+    if request.param == "numpy":
+        monkeypatch.setattr(kernels, "compiled", None)
+    else:
+        request.getfixturevalue("compiled")
 
 
 @pytest.fixture

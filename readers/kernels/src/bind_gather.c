@@ -17,7 +17,8 @@ static bool run(Outcome (*work)(void *), void *job, const volatile size_t *row) 
     Py_END_ALLOW_THREADS
     if (outcome == DONE)
         return true;
-    PyObject *details = row ? Py_BuildValue("sn", causes[outcome], (Py_ssize_t)*row) : Py_BuildValue("(s)", causes[outcome]);
+    PyObject *details =
+        row ? Py_BuildValue("sn", causes[outcome], (Py_ssize_t)*row) : Py_BuildValue("(s)", causes[outcome]);
     if (details)
         PyErr_SetObject(PyExc_IndexError, details);
     Py_XDECREF(details);
@@ -94,7 +95,8 @@ PyObject *py_copy(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *starts, *indices, *columns, *targets;
     int check;
-    if (!PyArg_ParseTuple(arguments, "OOO!O!p", &starts, &indices, &PyList_Type, &columns, &PyList_Type, &targets, &check))
+    if (!PyArg_ParseTuple(arguments, "OOO!O!p", &starts, &indices, &PyList_Type, &columns, &PyList_Type, &targets,
+                          &check))
         return NULL;
     Loans loans = {0};
     Batch batch = {.check = check};
@@ -114,7 +116,8 @@ PyObject *py_copy_ranges(PyObject *module, PyObject *arguments) {
     Ranges job;
     const uint8_t *bytes;
     size_t size, total = 0;
-    if (!PyArg_ParseTuple(arguments, "OOO", &file, &ranges, &target) || !(bytes = borrow(&loans, file, false, 1, &size)) ||
+    if (!PyArg_ParseTuple(arguments, "OOO", &file, &ranges, &target) ||
+        !(bytes = borrow(&loans, file, false, 1, &size)) ||
         !(job.ranges = borrow(&loans, ranges, false, 2 * sizeof(int64_t), &job.count)))
         return give_back(&loans, NULL);
     job.file = (Region){(intptr_t)bytes, (int64_t)size};

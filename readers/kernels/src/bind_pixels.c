@@ -14,7 +14,8 @@ PyObject *py_jpeg_sizes(PyObject *module, PyObject *arguments) {
     const Bytes *each;
     size_t count;
     if (!PyArg_ParseTuple(arguments, "OipO", &files, &channels, &exif, &sizes) ||
-        !(rows = borrow(&loans, sizes, true, 2 * sizeof(int64_t), &count)) || !(each = borrow_each(&loans, files, count)))
+        !(rows = borrow(&loans, sizes, true, 2 * sizeof(int64_t), &count)) ||
+        !(each = borrow_each(&loans, files, count)))
         return give_back(&loans, NULL);
     /* This takes less time than getting the GIL back would. */
     for (size_t row = 0; row < count; row++) {

@@ -214,7 +214,8 @@ Outcome copy_values(void *argument) {
             batch->row = row;
             if (row + ahead < batch->count)
                 prefetch(span + ahead);
-            Outcome outcome = copy_value(column->form, span, column->separate ? column->separate[row] : next, batch->check);
+            Outcome outcome =
+                copy_value(column->form, span, column->separate ? column->separate[row] : next, batch->check);
             if (outcome != DONE)
                 return outcome;
             batch->mismatches += span->residue != 0;

@@ -95,8 +95,22 @@ static bool lacks_detail(j_decompress_ptr jpeg) {
     return false;
 }
 
+/* Whether the part of the file that was not decoded has a marker that does not belong in a scan. */
+static bool hides_damage(j_decompress_ptr jpeg) {
+    const uint8_t *at = jpeg->src->next_input_byte, *end = at + jpeg->src->bytes_in_buffer;
+    for (int marker = jpeg->unread_marker;; marker = *++at) {
+        if (marker == JPEG_EOI)
+            return false;
+        if (marker && marker != 0xFF && (marker & ~7) != JPEG_RST0)
+            return true;
+        if (end - at < 2 || !(at = memchr(at, 0xFF, (size_t)(end - at - 1))))
+            return true;
+    }
+}
+
 static bool read_box(j_decompress_ptr jpeg, Box box, Scratch *scratch, View *view) {
-    int64_t end = box.left + box.width + MARGIN < jpeg->output_width ? box.left + box.width + MARGIN : jpeg->output_width;
+    int64_t end =
+        box.left + box.width + MARGIN < jpeg->output_width ? box.left + box.width + MARGIN : jpeg->output_width;
     JDIMENSION left = box.left > MARGIN ? (JDIMENSION)box.left - MARGIN : 0, width = (JDIMENSION)end - left;
     jpeg_crop_scanline(jpeg, &left, &width); /* moves `left` back to the edge of a block */
     ptrdiff_t step = jpeg->output_components, stride = width * step;
@@ -113,6 +127,8 @@ static bool read_box(j_decompress_ptr jpeg, Box box, Scratch *scratch, View *vie
     }
     if (jpeg->output_scanline == jpeg->output_height)
         jpeg_finish_decompress(jpeg); /* complains of what is left over */
+    else if (!jpeg_input_complete(jpeg) && hides_damage(jpeg))
+        return false;
     *view = (View){pixels + (box.left - left) * step, box.height, box.width, stride, step};
     return true;
 }

@@ -47,7 +47,7 @@ typedef struct {
     size_t size;
 } Scratch;
 
-enum { DECODED, CUT, WIDENED, ROW_TAPS, COLUMN_TAPS, BAND, NARROWED, RESIZED, ARRANGED, SCRATCHES };
+enum { DECODED, CUT, WIDENED, TAPS, BAND, HALFWAY, RESIZED, ARRANGED, SCRATCHES };
 typedef Scratch Workspace[SCRATCHES];
 
 /* scratch.c */
@@ -63,7 +63,7 @@ bool plain_jpeg(const uint8_t *data, size_t size, bool exif, Frame *frame);
 /* Decode `box`, which lies inside the picture. False on any complaint from the decoder. */
 bool decode_jpeg(const uint8_t *data, size_t size, const Job *job, Box box, int channels, Scratch *to, View *view);
 
-/* resize.c. Both views have wide pixels. False means that memory ran out. */
+/* resize.c. Both views have wide pixels, and slack. False means that memory ran out. */
 bool resize(View *view, ptrdiff_t height, ptrdiff_t width, Filter filter, Workspace workspace);
 
 /* render.c */
@@ -89,7 +89,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    void (*convolve)(uint8_t *out, const uint8_t *in, ptrdiff_t line_bytes, const Taps *taps);
+    void (*convolve)(uint8_t *out, ptrdiff_t line_bytes, const uint8_t *in, ptrdiff_t stride, const Taps *taps);
     /* Between LANE / WIDE_PIXEL rows of wide pixels, and a band that has one LANE for each column. */
     void (*to_band)(uint8_t *band, const uint8_t *const *rows, ptrdiff_t width);
     void (*from_band)(uint8_t *rows, ptrdiff_t stride, const uint8_t *band, ptrdiff_t width);

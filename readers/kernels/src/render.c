@@ -61,7 +61,8 @@ static void repack(uint8_t *out, View view, ptrdiff_t step, ptrdiff_t channel, b
     };
     for (ptrdiff_t pixel = 0; pixel < together; pixel++)
         for (ptrdiff_t byte = 0; byte < step && channel + byte < view.step; byte++)
-            how.picks[pixel * step + byte] = (uint8_t)((mirror ? together - 1 - pixel : pixel) * view.step + channel + byte);
+            how.picks[pixel * step + byte] =
+                (uint8_t)((mirror ? together - 1 - pixel : pixel) * view.step + channel + byte);
     vectors->shuffle(out, view.pixels + (mirror ? (view.width - together) * view.step : 0), &how);
 }
 

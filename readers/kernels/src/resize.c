@@ -1,4 +1,4 @@
-/* Antialiased resizing, along rows and then along columns. It rounds where Pillow does, so the bytes are the same. */
+/* Antialiased resizing, one axis at a time. It rounds where Pillow does, so the bytes are the same. */
 #include <math.h>
 #include <string.h>
 
@@ -67,14 +67,14 @@ static bool plan_taps(ptrdiff_t size, ptrdiff_t lines, Filter filter, Scratch *s
 
 static ptrdiff_t round_up(ptrdiff_t size, ptrdiff_t unit) { return (size + unit - 1) / unit * unit; }
 
-bool resize(View *view, ptrdiff_t height, ptrdiff_t width, Filter filter, Workspace workspace) {
-    ptrdiff_t stride = round_up(width * WIDE_PIXEL, LANE), band_bytes = round_up(view->width, BAND_ROWS) * LANE;
-    uint8_t *band = reserve(&workspace[BAND], (size_t)(band_bytes + stride * BAND_ROWS));
-    uint8_t *narrowed = reserve(&workspace[NARROWED], (size_t)(round_up(view->height, BAND_ROWS) * stride));
-    uint8_t *resized = reserve(&workspace[RESIZED], (size_t)(height * stride));
-    Taps across, down;
-    if (!band || !narrowed || !resized || !plan_taps(view->width, width, filter, &workspace[COLUMN_TAPS], &across) ||
-        !plan_taps(view->height, height, filter, &workspace[ROW_TAPS], &down))
+static bool resize_width(View *view, ptrdiff_t width, Filter filter, Workspace workspace, Scratch *to) {
+    if (width == view->width)
+        return true;
+    ptrdiff_t stride = width * WIDE_PIXEL, band_bytes = view->width * LANE;
+    uint8_t *band = reserve(&workspace[BAND], (size_t)(band_bytes + width * LANE));
+    uint8_t *pixels = reserve(to, (size_t)(round_up(view->height, BAND_ROWS) * stride));
+    Taps taps;
+    if (!band || !pixels || !plan_taps(view->width, width, filter, &workspace[TAPS], &taps))
         return false;
     /* A few rows at a time are turned on their side, so that one loop serves both directions. */
     for (ptrdiff_t top = 0; top < view->height; top += BAND_ROWS) {
@@ -82,10 +82,32 @@ bool resize(View *view, ptrdiff_t height, ptrdiff_t width, Filter filter, Worksp
         for (ptrdiff_t n = 0; n < BAND_ROWS; n++)
             rows[n] = view->pixels + (top + n < view->height ? top + n : top) * view->stride;
         vectors->to_band(band, rows, view->width);
-        vectors->convolve(band + band_bytes, band, LANE, &across);
-        vectors->from_band(narrowed + top * stride, stride, band + band_bytes, width);
+        vectors->convolve(band + band_bytes, LANE, band, LANE, &taps);
+        vectors->from_band(pixels + top * stride, stride, band + band_bytes, width);
     }
-    vectors->convolve(resized, narrowed, stride, &down);
-    *view = (View){resized, height, width, stride, WIDE_PIXEL};
+    *view = (View){pixels, view->height, width, stride, WIDE_PIXEL};
     return true;
+}
+
+static bool resize_height(View *view, ptrdiff_t height, Filter filter, Workspace workspace, Scratch *to) {
+    if (height == view->height)
+        return true;
+    ptrdiff_t stride = round_up(view->width * WIDE_PIXEL, LANE);
+    uint8_t *pixels = reserve(to, (size_t)(height * stride));
+    Taps taps;
+    if (!pixels || !plan_taps(view->height, height, filter, &workspace[TAPS], &taps))
+        return false;
+    vectors->convolve(pixels, stride, view->pixels, view->stride, &taps);
+    *view = (View){pixels, height, view->width, stride, WIDE_PIXEL};
+    return true;
+}
+
+bool resize(View *view, ptrdiff_t height, ptrdiff_t width, Filter filter, Workspace workspace) {
+    /* The order decides the rounding. This is the one that Pillow 13 takes. */
+    ptrdiff_t lost_rows = view->height - height, lost_columns = view->width - width;
+    if (lost_rows > 0 && lost_rows > 2 * lost_columns)
+        return resize_height(view, height, filter, workspace, &workspace[HALFWAY]) &&
+               resize_width(view, width, filter, workspace, &workspace[RESIZED]);
+    return resize_width(view, width, filter, workspace, &workspace[HALFWAY]) &&
+           resize_height(view, height, filter, workspace, &workspace[RESIZED]);
 }

@@ -10,19 +10,20 @@ enum { HALF = 1 << (WEIGHT_BITS - 1), BAND_ROWS = LANE / WIDE_PIXEL };
 typedef void Blend(uint8_t *out, const uint8_t *in, ptrdiff_t stride, const int32_t *weights, ptrdiff_t count);
 typedef void Pick(uint8_t *out, const uint8_t *in, const uint8_t *picks);
 
-INLINE void convolve_with(Blend blend, uint8_t *out, const uint8_t *in, ptrdiff_t line_bytes, Taps taps) {
+INLINE void convolve_with(Blend blend, uint8_t *out, ptrdiff_t line_bytes, const uint8_t *in, ptrdiff_t stride,
+                          Taps taps) {
     for (ptrdiff_t line = 0; line < taps.lines; line++) {
-        const uint8_t *first = in + taps.firsts[line] * line_bytes;
+        const uint8_t *first = in + taps.firsts[line] * stride;
         for (ptrdiff_t at = 0; at < line_bytes; at += LANE, out += LANE)
-            blend(out, first + at, line_bytes, taps.weights + line * taps.count, taps.count);
+            blend(out, first + at, stride, taps.weights + line * taps.count, taps.count);
     }
 }
 
 INLINE void shuffle_with(Pick pick, uint8_t *out, const uint8_t *in, Shuffle how) {
     for (ptrdiff_t row = 0; row < how.rows; row++)
         for (ptrdiff_t step = 0; step < how.steps; step++)
-            pick(out + row * how.out_stride + step * how.out_advance,
-                 in + row * how.in_stride + step * how.in_advance, how.picks);
+            pick(out + row * how.out_stride + step * how.out_advance, in + row * how.in_stride + step * how.in_advance,
+                 how.picks);
 }
 
 /* The compiler vectorises the next three by itself. */
@@ -48,8 +49,9 @@ INLINE void to_floats(float *restrict out, const uint8_t *restrict in, size_t co
 }
 
 #define DEFINE_VECTORS(set, target)                                                                                    \
-    target static void set##_convolve(uint8_t *out, const uint8_t *in, ptrdiff_t line_bytes, const Taps *taps) {       \
-        convolve_with(set##_blend, out, in, line_bytes, *taps);                                                        \
+    target static void set##_convolve(uint8_t *out, ptrdiff_t line_bytes, const uint8_t *in, ptrdiff_t stride,         \
+                                      const Taps *taps) {                                                              \
+        convolve_with(set##_blend, out, line_bytes, in, stride, *taps);                                                \
     }                                                                                                                  \
     target static void set##_to_band(uint8_t *band, const uint8_t *const *rows, ptrdiff_t width) {                     \
         to_band(band, rows, width);                                                                                    \
@@ -90,7 +92,8 @@ DEFINE_VECTORS(plain, );
 #include <immintrin.h>
 #define AVX2 __attribute__((target("avx2")))
 
-AVX2 INLINE void avx2_blend(uint8_t *out, const uint8_t *in, ptrdiff_t stride, const int32_t *weights, ptrdiff_t count) {
+AVX2 INLINE void avx2_blend(uint8_t *out, const uint8_t *in, ptrdiff_t stride, const int32_t *weights,
+                            ptrdiff_t count) {
     __m256i sums[4];
     for (int n = 0; n < 4; n++)
         sums[n] = _mm256_set1_epi32(HALF);
