@@ -16,7 +16,7 @@ export DSFERRY_SRC = $(or $(value SRC),$(SAMPLE_$(firstword $(subst -, ,$@))))
 export DSFERRY_OUT = $(or $(value OUT),out/$@)
 unexport SRC OUT
 
-.PHONY: help kernels wheel test lint fuzz bench sample-data clean $(PAIRS)
+.PHONY: help kernels wheel fuzz-kernels test lint fuzz bench sample-data clean $(PAIRS)
 
 help:
 	@echo "make cifar-memmap   convert and verify; SRC= and OUT= point it at your data, FLAGS= adds flags"
@@ -24,8 +24,8 @@ help:
 	@echo "make kernels        build the compiled kernels again"
 	@echo "make wheel          build a self-contained wheel with the kernels, in dist/"
 	@echo "make test           run the tests; ARGS= goes to pytest"
-	@echo "make lint           run ruff and mypy"
-	@echo "make fuzz           fuzz the parsers for some minutes"
+	@echo "make lint           run ruff, mypy and clang-format"
+	@echo "make fuzz           fuzz the kernels, under AddressSanitizer, and the parsers for some minutes"
 	@echo "make bench          run the benchmarks; docs/benchmarks.md has CIFAR=, PHOTOS=, PEERS= and ONLY="
 	@echo "make sample-data    draw sample_data/ again"
 	@echo "make clean          delete .venv and the tools' caches"
@@ -72,8 +72,19 @@ lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror readers/kernels/src/*.[ch]
 
-fuzz: $(VENV)/dev.installed
+# In a copy, so that the instrumented build is never the one in use.
+fuzz-kernels: $(VENV)/dev.installed
+	rm -rf build/fuzz && mkdir -p build/fuzz && cp -r convert readers tests setup.* pyproject.toml README.md build/fuzz
+	cd build/fuzz && DSFERRY_KERNELS=compiled CFLAGS="-g -fsanitize=address,undefined -fno-sanitize-recover=all" \
+		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace --force
+	cd build/fuzz && DSFERRY_KERNELS=compiled FUZZ_ROUNDS=$(or $(ROUNDS),1500) PYTHONMALLOC=malloc \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+		ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0 \
+		$(abspath $(BIN))/python -m pytest --timeout 0 --capture sys tests/test_kernels.py tests/test_changing_files.py
+
+fuzz: fuzz-kernels
 	FUZZ_ROUNDS=$(or $(ROUNDS),1500) $(BIN)/python -m pytest --numprocesses 2 --timeout 0 tests/test_fuzz.py
 
 bench: $(VENV)/dev.installed

@@ -14,6 +14,7 @@ import readers
 from readers import open_shards
 from readers.formats.base import ShardReader
 from readers.storage import watch
+from readers.storage.mapped import MappedFile
 from tests.support import assert_same, converted, numbered, pixels
 from tests.test_fuzz import mutations
 
@@ -150,6 +151,8 @@ def test_the_kernels_read_every_format_and_survive_any_offsets(compiled, to, dst
     ]
     converted(samples, dst, to)
     monkeypatch.setattr(ShardReader, "read", None)
+    # AddressSanitizer knows the bounds of memory on the heap, and not of a map.
+    monkeypatch.setattr(MappedFile, "_map", lambda _, descriptor, size: os.pread(descriptor, size, 0))
     batch = readers.open(dst).read([6, 0, 3])
     for name, values in batch.items():
         assert_same(list(values), [samples[n][name] for n in (6, 0, 3)])

@@ -227,6 +227,8 @@ def tuning(report: "Tuning") -> None:
     table([head, *rows])
     cores = counted(report.physical_cores, "physical core")
     say(f"The knee is at depth {report.knee}. With {cores}, that suggests {counted(report.workers, 'worker')}.")
+    advice = " `make kernels` builds the compiled ones, which are faster." if report.kernels == "numpy" else ""
+    say(f"Kernels: {report.kernels}.{advice}")
     say("Shuffled samples a second, with checks on and no transform:")
     table([[f"{trial.samples_per_second:,.0f}", trial.name] for trial in report.trials])
     say(f"The limit is {report.limit}: {report.verdict}")

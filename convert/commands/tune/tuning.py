@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import readers
 from convert.commands.tune import candidates, probe
@@ -12,6 +12,7 @@ from convert.commands.tune.probe import Point
 from convert.progress import Observer
 from readers.errors import storage_error
 from readers.extras import require
+from readers.kernels import describe
 from readers.loading.machine import cores
 from readers.storage.store import Store
 
@@ -33,6 +34,7 @@ class Tuning:
     limit: str
     verdict: str
     code: str
+    kernels: str = field(default_factory=describe)
 
 
 def tune(
