@@ -6,7 +6,7 @@ Both sides are timed after their imports, which for TensorFlow take longer than 
 import gzip
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -109,7 +109,7 @@ def _each(statement: str) -> str:
 
 
 # How to make each kind, the library that reads it, and the code with which it does.
-KINDS = {
+KINDS: dict[str, tuple[Callable[[Path, int], None], str, str]] = {
     "idx": (_idx, "gzip", _each("numpy.frombuffer(gzip.open(path).read(), 'u1')")),
     "MATLAB v7": (_matlab, "scipy.io", _each("scipy.io.loadmat(path)")),
     "MATLAB v7.3": (_matlab_73, "h5py", _each("[array[()] for array in h5py.File(path).values()]")),

@@ -1,5 +1,6 @@
 """Arrays as people upload them, from the files to the converted values."""
 
+import json
 import pickle
 from functools import partial
 
@@ -174,10 +175,22 @@ def test_a_matlab_variable_called_val_is_no_split(src):
 def test_nifti_scans_keep_their_masks_and_geometry(src, image, mask):
     for form, arrays in ((image, VOLUMES), (mask, MASKS)):
         save(src, {form.format(n): array for n, array in enumerate(arrays)})
-    data = load(src)
+    listed = [{"image": f"./{image.format(n)}", "label": f"./{mask.format(n)}"} for n in range(4)]
+    data = load(save(src, {"dataset.json": json.dumps({"numTraining": 4, "training": listed})}))
+    assert set(data["train"]) == {"image", "mask", "spacing", "affine", "key"}
     assert_same([data["train"]["image"], data["train"]["mask"]], [list(VOLUMES), list(MASKS)])
     assert_same([data["train"]["affine"][3], data["train"]["spacing"][3]], [AFFINE, np.array([1.0, 2, 3])])
     assert roles(data) == {"image": "volume"} and not data.warnings
+
+
+def test_a_tiff_stack_of_labels_is_no_sample(src):
+    write_tiff = partial(need("tifffile").imwrite, photometric="minisblack")
+    save(
+        src,
+        {"a-volume.tif": partial(write_tiff, data=X[..., 0]), "a-labels.tif": partial(write_tiff, data=X[..., 1] % 2)},
+    )
+    data = load(src)["train"]
+    assert_same([data["image"], data["mask"]], [[X[..., 0]], [X[..., 1] % 2]])
 
 
 def scan(series, depth):

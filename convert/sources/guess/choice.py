@@ -14,6 +14,7 @@ from convert.sources.build import Gathered, gather
 from convert.sources.build.items import Share
 from convert.sources.guess import shards
 from convert.sources.guess.claims import generalise, literal, loosely, merged
+from convert.sources.guess.descriptions import describes_scans
 from convert.sources.guess.trail import NoReadingError, Trail, Weight
 from convert.sources.inventory import CONTAINERS, Folders, Inventory
 from convert.sources.ledger import TABLE_SUFFIXES, describe
@@ -305,7 +306,9 @@ def _label_in_names(gathered: Gathered, trail: Trail) -> Recipe:
 def _documents(inventory: Inventory, pins: Pins) -> Recipe:
     """Files that look like tables, but are known to hold nothing for the samples, or are declined by a flag."""
     ignored = {
-        path: loosely(path, "ignore", "file") for path in inventory.paths("other", "sheet") if _is_idle(path, pins)
+        path: loosely(path, "ignore", "file")
+        for path in inventory.paths("other", "sheet")
+        if _is_idle(inventory, path, pins)
     }
     if not ignored:
         return Recipe()
@@ -314,10 +317,12 @@ def _documents(inventory: Inventory, pins: Pins) -> Recipe:
     return generalise(list(ignored.values()), others)
 
 
-def _is_idle(path: str, pins: Pins) -> bool:
+def _is_idle(inventory: Inventory, path: str, pins: Pins) -> bool:
     if suffix(path) not in TABLE_SUFFIXES:
         return False
     if words.has(stem(path), words.DOCUMENTS - {"readme", "license", "licence"}):
         return True
+    if describes_scans(inventory, path):
+        return path not in (pins.tables or ())
     is_declined = (pins.tables is not None or bool(pins.label_regex)) and path not in (pins.tables or ())
     return is_declined and suffix(path) not in (".txt", ".xml", ".json")

@@ -11,6 +11,7 @@ from msgspec.structs import replace as edited
 from convert.sources.build import Gathered
 from convert.sources.guess import classes, dialects, splits
 from convert.sources.guess.claims import Claim, loosely
+from convert.sources.guess.descriptions import describes_scans
 from convert.sources.guess.trail import Trail
 from convert.sources.inventory import Inventory
 from convert.sources.ledger import TABLE_SUFFIXES
@@ -108,7 +109,7 @@ def candidates(inventory: Inventory, unclaimed: list[str], pins: Pins) -> list[s
 
 def _may_be_table(inventory: Inventory, path: str) -> bool:
     readable = inventory.types.get(path) in ("other", "sheet", "matlab") and suffix(path) in (*TABLE_SUFFIXES, ".mat")
-    return readable and not words.has(stem(path), words.DOCUMENTS)
+    return readable and not words.has(stem(path), words.DOCUMENTS) and not describes_scans(inventory, path)
 
 
 def survey(gathered: Gathered, paths: list[str], pins: Pins, trail: Trail) -> Survey:
