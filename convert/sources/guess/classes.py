@@ -16,6 +16,7 @@ from readers.text import listed
 
 BY_PARENT = "--label-regex '([^/]+)/[^/]+$'"
 _SHARD = re.compile(r"(.*[\W_])?(part|shard|batch|chunk|images|imgs)[\W_]?\d+", re.IGNORECASE)
+_NUMBERED_TWICE = re.compile(r"(^|/)\d\d+/\d\d+$")
 _DATE = re.compile(r"20\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?!\d)")
 _WORD_FIRST = re.compile(r"([^\W\d_]+(?:[-_ ][^\W\d_]+)*)[-_. ]*\(?\d[\d_-]*\)?\.\w+")
 _WORD_LAST = re.compile(r"\d[\d_-]*[-_. ]([^\W\d_]+(?:[-_ ][^\W\d_]+)*)\.\w+")
@@ -109,9 +110,8 @@ def _likeliest(below: dict[str, set[str]], inner: list[str], depths: list[int]) 
     if all(words.has(name, words.KINDS) for name in inner) and are_ids(inner):
         return Weight.OFFER, (2, 0, 1)
     is_deep = min(depths) > 2
-    in_doubt = all(len(own) > 1 for own in below.values()) and (
-        not _say_nothing(inner) or (is_deep and not are_ids(inner))
-    )
+    could_be_inner = not _say_nothing(inner) or (is_deep and not are_ids(inner))
+    in_doubt = could_be_inner and all(len(own) > 1 for own in below.values())
     return Weight.WARN if in_doubt else Weight.OFFER, (0, 2, 1) if is_deep else (0, 1, 2)
 
 
@@ -153,7 +153,7 @@ def are_classes(classes: Classes, splits: Mapping[str, str | None], files: Folde
         return bool(trail.choose(Weight.WARN, text, *answers))
     if len(names) > 1 and _hold_subjects(own, names, files):
         return bool(trail.choose(Weight.OFFER, f"{text} seem to hold a subject each", *answers))
-    if doubt := _doubt(names, count):
+    if doubt := _doubt(names, count, list(own)):
         return not trail.choose(Weight.WARN, f"{text} were taken for classes, though {doubt}", *answers[::-1])
     return True
 
@@ -164,16 +164,17 @@ def _are_scenes(names: list[str], places: set[tuple[str | None, str]]) -> bool:
     if not is_shared and len({split for split, _ in places}) > 1:
         return True
     lettered = len({name[:-1] for name in names}) == 1 and words.has(names[0][:-1], words.FILLERS | words.PARTS)
-    numbered = are_ids(names) or all(name.isdigit() and len(name) > 1 for name in names)
+    # `alley_1` is a take, and `001.albatross` a class.
+    numbered = are_ids(names) or all(re.fullmatch(r"\d\d+|\D+\d.*", name) for name in names)
     return lettered or are_numbers(names) or _are_subjects(names) or (numbered and not is_shared)
 
 
-def _doubt(names: list[str], count: int) -> str | None:
+def _doubt(names: list[str], count: int, folders: list[str]) -> str | None:
     if len(names) < 2:
         return None
     if len(names) == count >= 10:
         return "each holds one sample"
-    if all(map(_is_lot, names)):
+    if all(map(_is_lot, names)) or all(_NUMBERED_TWICE.search(folder) for folder in folders):
         return "their names say nothing of what they show"
     if len(names) > 6:
         return "one is named as a folder of samples is" if {"images", "imgs"} & set(map(str.lower, names)) else None

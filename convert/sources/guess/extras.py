@@ -78,14 +78,14 @@ def _is_copy(inventory: Inventory, files: Folders, name: str) -> bool:
 def _figures(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
     """A project's plots and screenshots. They are no classes if the samples lie deeper, or code lies beside them."""
     named = sorted(filter(_is_named_for_figures, tops))
-    if not named:
+    count = sum(len(names) for folder, names in files.items() if folder.partition("/")[0] in named) if named else 0
+    if not named or 4 * count > sum(map(len, files.values())):
         return []
-    count = sum(len(names) for folder, names in files.items() if folder.partition("/")[0] in named)
+    text = f"it has what seem to be figures in {listed(named)}"
     has_code = any(name.endswith((".py", ".ipynb")) for name in inventory.tree.folders[""])
-    deeper = all("" not in own for top, own in tops.items() if top not in named)
-    if 4 * count > sum(map(len, files.values())) or not (has_code or deeper):
-        return []
-    return named if _leaves_out(Weight.OFFER, f"it has what seem to be figures in {listed(named)}", trail) else []
+    if has_code or all("" not in tops[top] for top in tops.keys() - named):
+        return named if _leaves_out(Weight.OFFER, text, trail) else []
+    return named if trail.choose(Weight.WARN, text, "that is read too", "that is left out") else []
 
 
 def _is_named_for_figures(name: str) -> bool:

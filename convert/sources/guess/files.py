@@ -77,7 +77,11 @@ def _partner_rules(
     several = {name for name, pair in named if pair.many}
     optional = set() if volumes else _optional_masks(named, samples, places, trail)
     for name, pair in dict(reversed(named)).items():
-        fate = "are previews, and were left out" if words.has(name, words.PREVIEWS) else f"are the samples' {name!r}"
+        fate = (
+            "are previews, and were left out"
+            if words.has(name, words.PREVIEWS)
+            else f"go with the samples by name, as {name!r}"
+        )
         trail.because(f"files such as {pair.partner.path!r} {fate}")
     for name, pair in named:
         is_stated = pair.is_mask and (volumes or name != "mask")

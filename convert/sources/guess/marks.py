@@ -14,7 +14,7 @@ _MARK = re.compile(rf"{_ENDING}(?P<n>[-_]\d+)?|(?P<first>[A-Za-z]+)[-_. ]?\d.*|(
 _VOLUME_MARK = re.compile(
     r".+[-_.](?P<last>[A-Za-z][A-Za-z0-9]*|000\d)|(?P<first>[A-Za-z]+)[-_.]\d+|(?P<all>[A-Za-z][A-Za-z0-9_]*)"
 )
-_ROLES = words.MASK_MARKS | words.PARTNERS | {"labels"}
+_ROLES = words.MASK_MARKS | words.PARTNERS | {"labels", "predict", "pred", "prediction"}
 _HINT = re.compile(rf"(?<![a-z])({'|'.join(sorted(_ROLES))})(?![a-z])")
 _SCAN = re.compile(rf"(?i)t[12]\w{{0,2}}|ct|imaging|000\d|{'|'.join(sorted(_ROLES))}")
 _MOST_SCANS, _MOST_ENDINGS = 12, 24
