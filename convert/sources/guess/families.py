@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from convert.sources.inventory import Folders
 from convert.values import words
-from convert.values.names import SPLITS, join, leaf, stem
+from convert.values.names import SPLITS, join, leaf, parent, stem
 
 _Item = TypeVar("_Item")
 _Sequence = TypeVar("_Sequence", str, list[str])
@@ -152,10 +152,14 @@ class Homes:
         """Of homes with the same ids, those whose paths have most in common with the partner's."""
         if not self.overlap(homes):
             return homes
-        said = set(words.of(partner.folder))
-        name = leaf(partner.folder)
-        merits = {own: (own == partner.folder, len(said & set(words.of(own))), leaf(own) == name) for own in homes}
-        return [home for home in homes if merits[home] == max(merits.values())]
+        folder, said = partner.folder, set(words.of(partner.folder))
+
+        def merit(home: str) -> tuple[int, ...]:
+            shared = len(said.intersection(words.of(home)))
+            return home == folder, shared, leaf(home) == leaf(folder), parent(home) == parent(folder)
+
+        best = max(map(merit, homes))
+        return [home for home in homes if merit(home) == best]
 
     def overlap(self, homes: list[str]) -> bool:
         ids = [self.family(home).ids for home in homes]

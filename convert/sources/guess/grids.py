@@ -72,14 +72,12 @@ class Judge:
     def within_folders(self, files: Folders) -> list[Pair]:
         probed = spread([folder for folder, names in files.items() if len(names) > 1], _PLACES)
         for divide in (_by_ending, _by_suffix, _by_stem):
-            rows = [divide(folder, files[folder][:_NAMES]) for folder in probed]
-            rows = [row for row in rows if len(row) == max(map(len, rows))]
-            if not (grid := _grid(rows)) or (divide is _by_stem and classes.are_ids(list(grid.examples))):
+            if not (grid := _grid_of_names(divide, probed, files)):
                 continue
             verdict = self._verdict(grid, by_looks=divide is not _by_stem, in_folder=True)
-            if not verdict.likely and not verdict.weight:
+            if not verdict.likely and (not verdict.weight or marks.within(probed[0], files[probed[0]], False)):
                 continue
-            text = f"each name comes with {listed(verdict.roles)}"
+            text = f"files have the same names but for {listed(list(filter(None, verdict.roles)))}"
             if self._accepts(verdict, text, "each file is a sample"):
                 return [pair for folder, names in files.items() for pair in _pairs(divide(folder, names), verdict)]
             break
@@ -144,10 +142,15 @@ def _have_other_homes(roles: list[str]) -> bool:
 def _are_named_as_pairs(roles: list[str]) -> bool:
     if len(roles) == 2 and roles[0].lower() in words.INPUTS:
         return True
-    if len(roles) == 2 and words.is_image(roles[0]) and set(words.of(roles[1])) <= words.MASK_FOLDERS and roles[1]:
+    if words.is_image(roles[0]) and all(map(_is_only_mask, roles[1:])):
         return True
     known = all(words.has(role, _KNOWN) and not words.has(role, words.WEARING) for role in roles if role)
     return known and any(words.has(role, _TELLING) for role in roles)
+
+
+def _is_only_mask(role: str) -> bool:
+    said = {word for word in words.of(role) if not word.isdigit()}
+    return bool(said) and said <= words.MASK_FOLDERS
 
 
 def _are_views(roles: list[str]) -> bool:
@@ -231,6 +234,13 @@ def _grid_of_folders(places: list[dict[str, str]], files: Folders) -> _Grid | No
     rows = [{role: Family(f, tuple(files[f][:_NAMES])) for role, f in place.items()} for place in full]
     grid = _grid(rows) if evenness >= _NEARLY else None
     return grid and replace(grid, is_exact=grid.is_exact and evenness == 1)
+
+
+def _grid_of_names(divide: Callable[[str, list[str]], _Row], folders: list[str], files: Folders) -> _Grid | None:
+    rows = [divide(folder, files[folder][:_NAMES]) for folder in folders]
+    grid = _grid([row for row in rows if len(row) == max(map(len, rows))])
+    # `1.png` and `2.png` in each folder are samples.
+    return None if grid and divide is _by_stem and classes.are_ids(list(grid.examples)) else grid
 
 
 def _grid(rows: list[_Row]) -> _Grid | None:

@@ -146,6 +146,12 @@ def _respelled(seen: dict[str, set[str]]) -> dict[str, str]:
     return found
 
 
+def _is_open_set(trained: set[str], used: set[str]) -> bool:
+    """Flaws are found by training on sound parts alone, and people or letters are told that were never trained on."""
+    is_sound = {name.lower() for name in trained} <= words.SOUND
+    return is_sound or classes.are_numbers(used) or all(words.has(name, words.KINDS) for name in used)
+
+
 def _stated_classes(
     folders: set[str], filled: dict[str, set[str]], same: dict[str, str], trail: Trail
 ) -> list[str] | None:
@@ -154,9 +160,7 @@ def _stated_classes(
     seen = {split: {same.get(name, name) for name in own} for split, own in filled.items()}
     first, used = in_split_order(seen)[0], set().union(*seen.values())
     trail.because(f"the folders {listed(sorted(used))} are classes")
-    # Flaws are found by training on sound parts alone, and people are recognised who were never trained on.
-    by_design = {name.lower() for name in seen[first]} <= words.SOUND or classes.are_numbers(used)
-    if (later := sorted(used - seen[first])) and not by_design:
+    if (later := sorted(used - seen[first])) and not _is_open_set(seen[first], used):
         trail.warn(f"{listed(later)} have no images in {first!r}")
     if unused := sorted(set(known) - used):
         trail.warn(f"the folders {listed(unused)} are empty; they are kept as classes")
