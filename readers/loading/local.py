@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import accumulate, chain, islice, pairwise, repeat
@@ -15,6 +15,7 @@ import numpy as np
 
 from readers.errors import DatasetError, StorageError
 from readers.loading.feed import Adapter, Feed, Ready, Request
+from readers.loading.gil import prompt_handover
 from readers.loading.order import Draw, Order
 from readers.loading.prefetch import prefetch as in_threads
 from readers.loading.preparation import Preparation, Prepared, size_of
@@ -22,7 +23,7 @@ from readers.loading.ranks import fair_cores, prefetch_bytes
 from readers.loading.weights import Weighting, Weights
 from readers.schema import Field
 from readers.source import Source
-from readers.transforms.steps import Step
+from readers.transforms.steps import Step, Transform
 
 # Small batches are read several at a time, which spreads the cost of each call and deepens the disk's queue.
 _GROUP_BYTES = 4 << 20
@@ -127,6 +128,9 @@ class LocalFeed(Feed):
         with ExitStack() as stack:
             if self.source.is_cached:
                 stack.callback(self._fetch_ahead(request).set)
+            # Threads that run a user's Python would only lose time by taking shorter turns.
+            if threads and (self._pool or _are_ours(adapter.steps)):
+                stack.enter_context(prompt_handover())
             prepare: _Prepare = preparation
             if self._pool:
                 team = self._pool.team(self.process_count(world_size), preparation, partial(self._starting, request))
@@ -163,12 +167,11 @@ class LocalFeed(Feed):
 
     def _group_size(self, adapter: Adapter) -> int:
         # Our own steps treat each sample by itself, so they can take several batches at once. A user's may not.
-        ours = [step for step in adapter.steps if isinstance(step, Step) and step.per_sample]
         stored = self.source.sample_bytes
-        if len(ours) < len(adapter.steps) or not stored or self._has_files(adapter) or self.source.is_far:
+        if not _are_ours(adapter.steps) or not stored or self._has_files(adapter) or self.source.is_far:
             return 1
         # What a step makes may be far larger than what was read.
-        sample_bytes = max([stored, *(step.pixels * 3 for step in ours)])
+        sample_bytes = max([stored, *(step.pixels * 3 for step in adapter.steps if isinstance(step, Step))])
         return int(np.clip(_GROUP_BYTES // (sample_bytes * self.batch_size), 1, _MOST_IN_GROUP))
 
     def _fetch_ahead(self, request: Request) -> threading.Event:
@@ -213,6 +216,10 @@ class LocalFeed(Feed):
         if timed_out:
             raise StorageError(f"{message} Check that, or raise timeout=.")
         warnings.warn(message, RuntimeWarning, stacklevel=6)
+
+
+def _are_ours(steps: Sequence[Transform]) -> bool:
+    return all(isinstance(step, Step) and step.per_sample for step in steps)
 
 
 def _check_processes(processes: int | str, threads: int | None) -> None:

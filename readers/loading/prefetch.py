@@ -8,6 +8,9 @@ from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from readers import kernels
+from readers.loading.gil import Waker
+
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 _POLL_SECONDS = 0.1
@@ -20,13 +23,14 @@ class _Job(Generic[_T]):
         self.item = item
         self.result: Any = None
         self.error: BaseException | None = None
+        self.is_done = False
         self.pending = threading.Lock()
         self.pending.acquire()
 
     def outcome(self, waiting: Callable[[_T, float], None] | None) -> Any:
         began = time.monotonic()
-        while not self.pending.acquire(timeout=_POLL_SECONDS):
-            if waiting:
+        while not self.is_done and not self.pending.acquire(timeout=_POLL_SECONDS):
+            if waiting and not self.is_done:
                 waiting(self.item, time.monotonic() - began)
         if self.error is not None:
             raise self.error
@@ -55,12 +59,16 @@ class _Threads(Generic[_T]):
             self._threads[-1].start()
 
     def _work(self) -> None:
+        waker = Waker()
+        if self._most == 1:
+            kernels.this_thread.before_long_call = waker.before_long_call
         while (job := self._todo.get()) and not self._stopped:
             try:
                 job.result = self._function(job.item)
             except BaseException as error:
                 job.error = error
-            job.pending.release()
+            job.is_done = True
+            waker.finished(job.pending, more_to_do=not self._todo.empty())
             del job
 
     def stop(self) -> None:
