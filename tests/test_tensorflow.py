@@ -193,6 +193,12 @@ def test_short_epochs_add_up_to_whole_passes(numbers, workers):
         assert sorted(np.ravel(seen[20:])) == list(range(200)) and seen[20:] != seen[:20] and fit(3) == seen[15:]
 
 
+def test_short_epochs_of_a_tf_dataset_do_too(numbers):
+    model = Recorder()
+    model.fit(tf_dataset(numbers, 10, shuffle=True), steps_per_epoch=5, epochs=8, verbose=0, shuffle=False)
+    assert sorted(np.ravel(model.seen[:20])) == sorted(np.ravel(model.seen[20:])) == list(range(200))
+
+
 def test_batches_that_keras_shards_are_not_sharded_twice(numbers, monkeypatch):
     from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
