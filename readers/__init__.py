@@ -14,7 +14,7 @@ from readers.joining import concat
 from readers.loading.loader import Loader
 from readers.loading.stats import LoaderStats
 from readers.schema import Field
-from readers.source import Source
+from readers.source import SampleSource
 
 __all__ = [
     "DamagedError",
@@ -23,7 +23,7 @@ __all__ = [
     "Field",
     "Loader",
     "LoaderStats",
-    "Source",
+    "SampleSource",
     "StorageError",
     "concat",
     "open",

@@ -18,7 +18,7 @@ from readers.errors import DamagedError, DatasetError
 from readers.rendering import Files, decode_all
 from readers.schema import Array, Batch, Field, Indices, Values, label_field
 from readers.shards import SplitReader
-from readers.source import Source, chosen_fields
+from readers.source import SampleSource, chosen_fields
 from readers.storage import mounts
 from readers.storage.cache import Cache
 from readers.storage.store import Store
@@ -84,7 +84,7 @@ def open(
     return dataset
 
 
-class Dataset(Source):
+class Dataset(SampleSource):
     """A sequence of samples, each a dict of named values. Made by `readers.open`.
 
     It is safe across threads and forks, and pickles as its address alone. Arrays that it returns are fresh and

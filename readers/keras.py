@@ -9,7 +9,7 @@ from readers import extras
 from readers.loading import drivers
 from readers.loading.feed import Feed
 from readers.loading.keras_batches import KerasLoader, keras_shard
-from readers.source import Source
+from readers.source import SampleSource
 
 try:
     import keras
@@ -32,7 +32,7 @@ class KerasDataset(keras.utils.PyDataset):
 
     def __init__(
         self,
-        dataset: Source | Feed,
+        dataset: SampleSource | Feed,
         batch_size: int | None = None,
         *,
         workers: int = 1,

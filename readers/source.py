@@ -1,4 +1,4 @@
-"""`Source`: what a loader needs of the samples that it reads."""
+"""`SampleSource`: what a loader needs of the samples that it reads."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ _REPLACEMENTS = {
 }
 
 
-class Source(ABC):
+class SampleSource(ABC):
     """Samples that can be read by index. `Dataset` is one; subclass this to put a loader on anything else.
 
     Give it `schema`, `fingerprint`, `__len__` and `read`. It is read from several threads at once, and is pickled for

@@ -10,7 +10,7 @@ from readers.errors import DatasetError
 from readers.loading.feed import Feed
 from readers.loading.keras_batches import KerasAdapter, KerasLoader
 from readers.schema import picture_fields
-from readers.source import Source
+from readers.source import SampleSource
 from readers.transforms import Resize
 from readers.transforms.steps import Step
 
@@ -23,7 +23,11 @@ __all__ = ["tf_dataset"]
 
 
 def tf_dataset(
-    dataset: Source | Feed, batch_size: int | None = None, *, state: Mapping[str, Any] | None = None, **options: Any
+    dataset: SampleSource | Feed,
+    batch_size: int | None = None,
+    *,
+    state: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Any:
     """Batches as tuples, channels last, with known cardinality. It takes `Loader`'s options; each pass is a new epoch.
 
@@ -61,7 +65,7 @@ def _signature(loader: KerasLoader, options: dict[str, Any]) -> Any:
     if not len(dataset):
         raise DatasetError(f"{dataset.path}: an empty subset cannot be made a tf.data.Dataset.")
     plain = {name: options[name] for name in ("transform", "fields", "as_dict") if name in options}
-    size = min(loader.batch_size, 2) if isinstance(dataset, Source) else None
+    size = min(loader.batch_size, 2) if isinstance(dataset, SampleSource) else None
     trial = KerasLoader(dataset, size, rank=0, world_size=1, **plain)
     tried = np.unique(np.linspace(0, len(trial) - 1, 8).astype(int)).tolist()
     samples = [trial.batch_at(0, step) for step in tried]

@@ -13,7 +13,7 @@ from readers.loading.feed import Adapter, Feed
 from readers.loading.layout import AsDict, Layout, tuple_fields
 from readers.rendering import channels_first
 from readers.schema import Array, Batch, Field, label_field
-from readers.source import Source, not_a_dataset
+from readers.source import SampleSource, not_a_dataset
 from readers.transforms import libraries
 from readers.transforms.steps import Step, Transform, misplaced
 
@@ -234,7 +234,7 @@ class TorchLoader(AcceleratedLoader):
 
     def __init__(
         self,
-        dataset: Source | Feed,
+        dataset: SampleSource | Feed,
         batch_size: int | None = None,
         *,
         as_dict: AsDict = False,

@@ -27,7 +27,7 @@ def labels(batches):
     return [int(label) for batch in batches for label in batch["label"]]
 
 
-class Squares(readers.Source):
+class Squares(readers.SampleSource):
     schema = property(lambda self: {"label": Field("label", "label", "int64")})
     fingerprint = "squares"
 

@@ -15,7 +15,7 @@ from tests.support import ROOT, SAMPLES, need, python
 PUBLIC = {
     "convert": "Change Changes ConvertReport Problem Skipped SplitSummary UpdateReport VerificationError VerifyReport "
     "convert diff update verify",
-    "readers": "DamagedError Dataset DatasetError Field Loader LoaderStats Source StorageError concat open",
+    "readers": "DamagedError Dataset DatasetError Field Loader LoaderStats SampleSource StorageError concat open",
     "readers.transforms": "BoxFormat CenterCrop Context Normalize PerSample RandomCrop RandomFlip RandomResizedCrop "
     "Resize Step Views ZScore",
     "readers.torch": "TorchDataset TorchLoader",

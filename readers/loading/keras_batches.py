@@ -11,7 +11,7 @@ from readers.loading.feed import Adapter, Feed
 from readers.loading.layout import AsDict, Layout
 from readers.loading.loader import Loader
 from readers.schema import Batch
-from readers.source import Source
+from readers.source import SampleSource
 from readers.transforms.steps import Transform
 
 
@@ -19,7 +19,7 @@ class KerasLoader(Loader):
     """Yields `(x,)`, `(x, y)` or `(dict of inputs, y)`: Keras would take a third element for sample weights."""
 
     def __init__(
-        self, dataset: Source | Feed, batch_size: int | None = None, *, as_dict: AsDict = False, **options: Any
+        self, dataset: SampleSource | Feed, batch_size: int | None = None, *, as_dict: AsDict = False, **options: Any
     ) -> None:
         self._as_dict = as_dict
         self._was_given_world = options.get("world_size") is not None or options.get("rank") is not None

@@ -15,7 +15,7 @@ from readers.loading.ranks import Place
 from readers.loading.stats import LoaderStats
 from readers.loading.trainers import DrivenByTrainers
 from readers.loading.weights import Weighting
-from readers.source import Source, chosen_fields, not_a_dataset
+from readers.source import SampleSource, chosen_fields, not_a_dataset
 from readers.transforms.steps import Transform, as_steps
 
 
@@ -43,7 +43,7 @@ class Loader(DrivenByTrainers):
 
     def __init__(
         self,
-        dataset: Source | Feed,
+        dataset: SampleSource | Feed,
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
@@ -234,14 +234,14 @@ class Loader(DrivenByTrainers):
         return self.feed
 
 
-def _feed_for(dataset: Source | Feed, batch_size: int | None, **options: Any) -> Feed:
+def _feed_for(dataset: SampleSource | Feed, batch_size: int | None, **options: Any) -> Feed:
     if isinstance(dataset, Feed):
         for name, value in (options | {"batch_size": batch_size}).items():
             is_default = value is None or value is False or (name == "seed" and value == 0)
             if not is_default:
                 raise _not_ours(name, dataset)
         return dataset
-    if not isinstance(dataset, Source):
+    if not isinstance(dataset, SampleSource):
         raise not_a_dataset(dataset, "a loader")
     if batch_size is None:
         raise TypeError("a loader needs a batch_size")

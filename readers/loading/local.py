@@ -22,7 +22,7 @@ from readers.loading.preparation import Preparation, Prepared, size_of
 from readers.loading.ranks import fair_cores, prefetch_bytes
 from readers.loading.weights import Weighting, Weights
 from readers.schema import Field
-from readers.source import Source
+from readers.source import SampleSource
 from readers.transforms.steps import Step, Transform
 
 # Small batches are read several at a time, which spreads the cost of each call and deepens the disk's queue.
@@ -54,7 +54,7 @@ class LocalFeed(Feed):
 
     def __init__(
         self,
-        source: Source,
+        source: SampleSource,
         batch_size: int,
         *,
         shuffle: bool,

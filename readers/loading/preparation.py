@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from readers.loading.hashing import key_of
 from readers.loading.order import Draw
 from readers.schema import Batch, Field
-from readers.source import Source
+from readers.source import SampleSource
 from readers.transforms.steps import Transform, run_steps
 
 
@@ -23,7 +23,7 @@ class Prepared(NamedTuple):
 
 @dataclass(frozen=True)
 class Preparation:
-    dataset: Source
+    dataset: SampleSource
     schema: Mapping[str, Field]
     steps: Sequence[Transform]
     seed: int

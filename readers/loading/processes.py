@@ -25,7 +25,7 @@ from readers.loading.channel import Channel
 from readers.loading.order import Draw
 from readers.loading.prefetch import prefetch
 from readers.loading.preparation import Preparation, Prepared
-from readers.source import Source
+from readers.source import SampleSource
 
 # A worker goes on with a second request while its first answer is being fetched.
 REQUESTS_EACH = 2
@@ -137,7 +137,7 @@ def _end(workers: list["_Worker"], owner: int) -> None:
 
 class _Worker:
     def __init__(self) -> None:
-        self.dataset: Source | None = None
+        self.dataset: SampleSource | None = None
         self.settings = b""
         self.is_broken = False
         try:
@@ -147,7 +147,7 @@ class _Worker:
         except OSError as error:
             raise StorageError(f"a worker process cannot be started: {error}. Lower processes=.") from error
 
-    def set_up(self, dataset: Source, settings: bytes) -> None:
+    def set_up(self, dataset: SampleSource, settings: bytes) -> None:
         setup = child.Setup(None if dataset is self.dataset else cloudpickle.dumps(dataset), settings)
         self.ask(self.free.pop(), setup, lambda: None)
         self.dataset, self.settings = dataset, settings

@@ -9,7 +9,7 @@ import xxhash
 from readers.errors import DatasetError
 from readers.loading.hashing import mix, uniform
 from readers.schema import Array, Indices, label_field
-from readers.source import Source
+from readers.source import SampleSource
 
 Weighting = Literal["balanced"] | Sequence[float] | Array
 
@@ -21,7 +21,7 @@ class Weights:
     would often miss, and equal weights give each sample once.
     """
 
-    def __init__(self, source: Source, weighting: Weighting) -> None:
+    def __init__(self, source: SampleSource, weighting: Weighting) -> None:
         weights = _balanced(source, weighting) if isinstance(weighting, str) else _checked(weighting, len(source))
         self._ends = (weights / weights.max()).cumsum()
         self._last = int(np.flatnonzero(weights)[-1])
@@ -33,7 +33,7 @@ class Weights:
         return np.minimum(self._ends.searchsorted(points, side="right"), self._last)
 
 
-def _balanced(source: Source, word: str) -> Array:
+def _balanced(source: SampleSource, word: str) -> Array:
     if word != "balanced":
         raise ValueError(f'weights must be "balanced" or one number for each sample, not {word!r}')
     field = label_field(source.schema.values())

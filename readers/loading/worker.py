@@ -18,7 +18,7 @@ import cloudpickle
 from readers.errors import StorageError
 from readers.loading.channel import Channel
 from readers.loading.preparation import Preparation
-from readers.source import Source
+from readers.source import SampleSource
 
 WHAT_CAN_BE_SENT = (
     "Functions, lambdas and objects work if they come from your script or a module that can be imported, and if all "
@@ -63,7 +63,7 @@ def _die_with(parent: int) -> None:
 
 
 class _Server:
-    _dataset: Source
+    _dataset: SampleSource
     _preparation: Preparation
 
     def answer(self, channel: Channel) -> None:
