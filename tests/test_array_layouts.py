@@ -158,6 +158,16 @@ def test_matlab_pictures_are_the_right_way_up(src, version):
     assert data["train"]["y"] == Y.tolist()
 
 
+def test_a_small_matlab_file_beside_the_samples_is_kept_as_an_attribute(src):
+    data = load(save(src, {"a.mat": {"x": X, "y": Y}, "mean.mat": {"mean": np.float64([[1, 2, 3]])}}))
+    assert data.datasets["train"].attributes["mean"] == [[1, 2, 3]]
+    save(
+        src / "scene",
+        {"scene.mat": {"scene": np.ones((20, 20, 30))}, "scene_gt.mat": {"scene_gt": np.ones((20, 20), "u1")}},
+    )
+    assert "unlike the samples" in load(src / "scene").warnings
+
+
 def test_a_matlab_variable_called_val_is_no_split(src):
     data = load(save(src, {f"{name}/{n}.mat": {"val": VOLUMES[n, :1, :, 0]} for name in ("af", "nsr") for n in (0, 1)}))
     assert list(data) == ["train"] and list(data.labels().values()) == ["af", "af", "nsr", "nsr"]

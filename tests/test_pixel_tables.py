@@ -15,6 +15,7 @@ from tests.array_files import (
     items,
     values,
 )
+from tests.support import load, refusal
 
 
 def table(header, rows, delimiter=","):
@@ -96,3 +97,15 @@ def test_tables_of_labels_are_not_pixels():
         "",
     ):
         assert not pixel_csv.is_pixel_table(text.encode()), text[:80]
+
+
+def test_a_flawed_label_does_not_change_the_others_in_silence(src):
+    def with_last(cell):
+        rows = [[label, *row] for label, row in zip([*[0, 1] * 5, 0, cell], PIXELS.tolist(), strict=True)]
+        (src / "a.csv").write_text(table(["label", *(f"pixel{n}" for n in range(64))], rows))
+        return src
+
+    assert load(with_last(1))["train"]["label"] == [0, 1] * 6
+    assert "not a whole number" in refusal(with_last(""))
+    assert load(with_last("inf"), on_error="skip")["train"]["label"] == [*[0, 1] * 5, 0]
+    assert "but for 'n/a'" in load(with_last("n/a")).warnings

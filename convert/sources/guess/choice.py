@@ -18,6 +18,7 @@ from convert.sources.guess.descriptions import describes_scans
 from convert.sources.guess.trail import NoReadingError, Trail, Weight
 from convert.sources.inventory import CONTAINERS, Folders, Inventory
 from convert.sources.ledger import TABLE_SUFFIXES, describe
+from convert.sources.patterns import Pattern
 from convert.sources.pins import Pins
 from convert.sources.recipe import FieldSpec, Recipe, Rule
 from convert.sources.tables.matching import Matcher
@@ -262,6 +263,8 @@ def _arrays_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail:
     from convert.sources.guess import joins
 
     gathered = gather(inventory, recipe)
+    for text in recipe.attributes:  # so that their MATLAB files are not taken for tables too
+        gathered.ledger.claim(Pattern(text, "`attributes`"), ("array",))
     labelled = any(words.is_mask(share.name) and not share.fallback for share in _shares(gathered))
     return merged(recipe, joins.join_tables(inventory, gathered, labelled, pins, trail))
 

@@ -13,6 +13,7 @@ from convert.values import words
 from convert.values.columns import read_all
 from convert.values.names import leaf, parent
 from readers.errors import DatasetError
+from readers.text import listed
 
 
 def of_lmdb(inventory: Inventory, found: list[Bundle], trail: Trail) -> Records:
@@ -78,13 +79,29 @@ def of_pixel_tables(inventory: Inventory, found: list[Bundle], trail: Trail) -> 
             split_names = {cell: split for cell, split in own.items() if cell != split}
     rest = found[0].without(names).arrays
     labels = list(filter(words.is_label_column, rest)) or [name for name in rest if name.startswith("column_")]
+    specs, size = {}, found[0].arrays["pixels"].shape[1]
     if len(labels) == 1:
         names[labels[0]] = "label"
-    specs, size = {}, found[0].arrays["pixels"].shape[1]
+        specs = _flawed_ids(found, labels[0], trail)
     if shape := _square(size):
         trail.because(f"each row's {size:,} numbers are a picture of {' x '.join(map(str, shape))}")
         specs["image"] = FieldSpec(shape=shape)
     return Records([bundle.renamed(names) for bundle in found], map={"split": split_names}, fields=specs)
+
+
+def _flawed_ids(found: list[Bundle], name: str, trail: Trail) -> dict[str, FieldSpec]:
+    """Among class ids, a blank makes a bad sample rather than a column of floats, and a stray word gets a warning."""
+    arrays = [bundle.arrays[name].array for bundle in found if name in bundle.arrays]
+    cells = [cell for array in arrays for cell in array.items()]
+    if all(array.dtype.kind in "iuf" for array in arrays):
+        are_ids = all(float(cell).is_integer() for cell in cells if math.isfinite(cell))
+        return {"label": FieldSpec(kind="label")} if are_ids and any(map(math.isfinite, cells)) else {}
+    strays = [str(cell) for cell in cells if not str(cell).isdecimal()]
+    if 0 < 2 * len(strays) < len(cells):
+        trail.warn(
+            f"the column {name!r} holds class ids but for {listed(sorted(set(strays)))}, so all are taken as words"
+        )
+    return {}
 
 
 def _texts(found: list[Bundle], name: str) -> set[str]:

@@ -53,15 +53,18 @@ def _as_one(split: str | None, key: str, group: list[tuple[str, Bundle]]) -> lis
     return [Bundle(split, key, parent(key), arrays, attributes)]
 
 
-def as_variables(bundles: list[Bundle], pins: Pins, trail: Trail) -> list[Bundle]:
-    """Many stacks of one shape, each named by a word, may be the fields of their samples just as a few are."""
+def _are_like_variables(bundles: list[Bundle]) -> bool:
     first, names = bundles[0].first, [leaf(bundle.key) for bundle in bundles]
     forms = {(own.split, parent(own.key), tuple(own.arrays), own.first.shape) for own in bundles}
-    named = names == [leaf(bundle.first.name) for bundle in bundles]
-    if len(bundles) == 1 or len(forms) > 1 or not named or re.search(r"\d", "".join(names)):
+    worded = names == [leaf(bundle.first.name) for bundle in bundles] and not re.search(r"\d", "".join(names))
+    return len(forms) == 1 < len(bundles) and worded and axes.could_be_stack(first) and first.array.dtype != "uint8"
+
+
+def as_variables(bundles: list[Bundle], pins: Pins, trail: Trail) -> list[Bundle]:
+    """Many stacks of one shape, each named by a word, may be the fields of their samples just as a few are."""
+    if pins.axis is not None or pins.label_regex or not _are_like_variables(bundles):
         return bundles
-    if pins.axis is not None or pins.label_regex or not axes.could_be_stack(first) or first.array.dtype == "uint8":
-        return bundles
+    names = [leaf(bundle.key) for bundle in bundles]
     weight = Weight.OFFER if len({bundle.first.file for bundle in bundles}) == 1 else Weight.ASK
     if trail.choose(weight, f"{listed(names)} could be fields or samples", "they are fields", "they are not fields"):
         return bundles
