@@ -24,6 +24,7 @@ WRONG = {
     "wrong type": (f'{SAMPLES}{SAMPLES}axis = "0"\n', "[[samples]] 2", "`axis`", "a whole number"),
     "text for a list": (f'ignore = "x"\n{SAMPLES}', "`ignore`", "a list"),
     "no pattern": ('[[samples]]\nfield = "x"\n', "[[samples]] 1", "`match`"),
+    "no record": (f'{SAMPLES}[[raw]]\nmatch = "*"\n', "[[raw]] 1", "`record`"),
     "key of a table": (f'{SAMPLES}delimiter = ","\n', "`delimiter`", "`table`"),
     "key of a join": (f'{SAMPLES}missing = "drop"\n', "`missing`", "[[join]]"),
     "unpaired brace": ('[[samples]]\nmatch = "{id.png"\n', "`match`", "unpaired {"),

@@ -185,7 +185,8 @@ class Origin:
             (reading, doubts), misfits = decide(self._readings, request), self._readings.misfits
         source, trail = reading.source, reading.trail
         self._linked = {path: _file_stamp(path) for path in source.linked | self._opening.linked}
-        self._listing = self.listing(self._linked)
+        if all(tree.status for tree in self._trees.values()):  # only a caller that took a stamp will record it
+            self._listing = self.listing(self._linked)
         warnings = trail.warnings + source.warnings + doubts + (source.failures if self._looking else [])
         notes = misfits + trail.reasons + source.notes
         return replace(reading, source=replace(source, notes=notes, warnings=warnings))

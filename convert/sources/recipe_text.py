@@ -76,6 +76,8 @@ def _expect_well_formed(table: Any, kind: Any, place: str) -> None:
                 _expect_well_formed(inner, _SECTIONS[key], name)
         else:
             _expect_type(value, types[key], f"{place} has `{key}` = {_value(value):.60}")
+    if kind is Raw and not table.keys() >= {"match", "record"}:
+        raise RecipeError(f"{place} needs both `match` and `record`.")
 
 
 @cache

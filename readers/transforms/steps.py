@@ -37,7 +37,7 @@ class Context:
         """A 64-bit seed for each sample."""
         return mix(self.key, self.indices).tolist()
 
-    def generators(self) -> list[np.random.Generator]:
+    def generators(self) -> "list[np.random.Generator]":
         """A numpy Generator for each sample."""
         return [np.random.default_rng(seed) for seed in self.seeds()]
 

@@ -142,7 +142,7 @@ def _overruled(shares: list[Share], gathered: Gathered, kept: Array) -> list[str
         givers, rivalled = np.full(len(kept), -1), np.zeros(len(kept), bool)
         for place in places if len(places) > 1 else ():
             reached = stated[place].at >= 0
-            for earlier in np.unique(givers[reached & (givers >= 0)]).tolist():
+            for earlier in np.flatnonzero(np.bincount(givers[reached & (givers >= 0)])).tolist():
                 rows = np.flatnonzero(reached & (givers == earlier))
                 rivalled[rows] |= _differ(stated[earlier], stated[place], rows)
             givers[reached] = place

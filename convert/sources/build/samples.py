@@ -163,7 +163,7 @@ def _share(matched: Matched, name: str, items: Indices, owners: Indices, firsts:
             f"{array.file}: {array.describe()} and {first.describe()} differ in length. "
             "Mend one, or leave it out with `ignore`."
         )
-    if len(np.unique(own)) < len(own):
+    if np.bincount(own).max() > 1:
         raise RecipeError(f"{matched.place}: several items give one sample its {name!r}. Leave some out with `ignore`.")
     at = np.full(len(firsts), -1)
     at[own] = lengths.cumsum() - lengths

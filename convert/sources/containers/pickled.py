@@ -81,6 +81,8 @@ class _Values:
             return PickleError(f"it is nested over {_DEEPEST} deep")
         if isinstance(value, dict):
             return {_text(key): self.plain(inner, depth + 1) for key, inner in value.items()}
+        if isinstance(value, list | tuple) and set(map(type, value)) <= {int, float, str, bytes}:
+            return value  # such as labels or file names, which need no step for each
         if isinstance(value, list | tuple):
             return type(value)([self.plain(inner, depth + 1) for inner in value])
         try:
@@ -197,8 +199,8 @@ def _as_numbers(value: Any) -> Numbers | None:
 def _column(file: str, path: str, values: list[Any]) -> Stored:
     if values and all(isinstance(value, bytes) and image_type(value) for value in values):
         return records(file, path, image_files(path), InMemory(values))
-    if values and all(isinstance(value, str | bytes) and "\0" not in _text(value) for value in values):
-        return texts(file, path, list(map(_text, values)))
+    if values and set(map(type, values)) <= {str, bytes} and "\0" not in "".join(lines := list(map(_text, values))):
+        return texts(file, path, lines)
     if whole := _as_numbers(values or np.zeros(0, np.int64)):
         return Stored(file, path, whole.shape, whole.dtype, whole.open)
     return _arrays(file, path, values)

@@ -144,6 +144,12 @@ def read_many(blobs: Sequence[Blob | Bad]) -> list[Any]:
 
 def _read_local(blobs: Sequence[Blob | Bad]) -> list[bytes | Bad]:
     plain = {i: b for i, b in enumerate(blobs) if isinstance(b, Blob) and not b.zipped and b.size <= limits.VALUE_BYTES}
+    found = _read_together(plain)
+    # The slow path finishes a read that came up short, or says why it cannot.
+    return [found[i] if i in plain and len(found[i]) == plain[i].size else _read_or_bad(b) for i, b in enumerate(blobs)]
+
+
+def _read_together(plain: dict[int, Blob]) -> dict[int, bytes]:
     handles: dict[str, int] = {}
     found: dict[int, bytes] = {}
     with ExitStack() as stack:
@@ -159,8 +165,7 @@ def _read_local(blobs: Sequence[Blob | Bad]) -> list[bytes | Bad]:
                     raise StorageError(f"{blob.name}: is longer than when it was listed")
         except OSError as error:
             raise storage_error(redact(blob.name), error) from None
-    # The slow path finishes a read that came up short, or says why it cannot.
-    return [found[i] if i in plain and len(found[i]) == plain[i].size else _read_or_bad(b) for i, b in enumerate(blobs)]
+    return found
 
 
 class Files(Column):

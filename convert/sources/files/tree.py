@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import chain
+from itertools import accumulate, chain, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -105,20 +105,18 @@ class Tree:
     def stamp(self) -> str:
         """Changes when a file is added, removed, renamed, resized or written to. For a tree with nothing unpacked."""
         state = xxhash.xxh3_64(os.fsencode(redact(self.root)))
+        self.status |= _statuses(
+            self.root, {own: names for own, names in self.folders.items() if own not in self.status}
+        )
         for folder, names in sorted(self.folders.items()):
-            if folder not in self.status:
-                self.status[folder] = _status(f"{self.root}/{join(folder, '')}/", names)
             state.update(os.fsencode("\0".join([folder, *names, ""])) + self.status[folder].digest)
         return state.hexdigest()
 
     def version(self) -> str | None:
         """Like `stamp`, but it also sees a file replaced by one of the same size and date. None if it might not."""
-        state = xxhash.xxh3_64(self.stamp().encode())
-        for folder in sorted(self.folders):
-            if not self.status[folder].versions.all():
-                return None
-            state.update(self.status[folder].versions.tobytes())
-        return state.hexdigest()
+        stamp = self.stamp()
+        versions = np.concatenate([self.status[folder].versions for folder in sorted(self.folders)])
+        return stamp + xxhash.xxh3_64_hexdigest(versions.tobytes()) if versions.all() else None
 
     def seekable(self, paths: Sequence[str]) -> list[Blob]:
         """The files, copied to scratch space if they are remote or zipped."""
@@ -149,14 +147,21 @@ class Tree:
         )
 
 
-def _status(prefix: str, names: list[str]) -> Status:
+def _statuses(root: str, folders: dict[str, list[str]]) -> dict[str, Status]:
+    """All folders at once, since there may be as many of them as of files."""
     began = time.time_ns()
-    facts = np.fromiter(chain.from_iterable(_stat(prefix + name) for name in names), np.int64).reshape(-1, 4)
-    sizes, _, changed, _ = facts.T
-    versions = reduce(mix, facts.T, np.zeros(len(names), np.uint64))
+    prefixes = {folder: f"{root}/{join(folder, '')}/" for folder in folders}
+    locations = (prefixes[folder] + name for folder, names in folders.items() for name in names)
+    facts = np.fromiter(chain.from_iterable(map(_stat, locations)), np.int64).reshape(-1, 4)
+    sizes, changed, dated = facts[:, 0].copy(), facts[:, 2], facts[:, :2].copy()
+    versions = reduce(mix, facts.T, np.zeros(len(facts), np.uint64))
     # Where times are whole seconds, a file that was just written can be written again under the same time.
     versions[(changed % _SECOND == 0) & (changed > began - 2 * _SECOND)] = 0
-    return Status(sizes.copy(), versions, xxhash.xxh3_64_digest(facts[:, :2].tobytes()))
+    spans = starmap(slice, pairwise(accumulate(map(len, folders.values()), initial=0)))
+    return {
+        folder: Status(sizes[span], versions[span], xxhash.xxh3_64_digest(dated[span].tobytes()))
+        for folder, span in zip(folders, spans, strict=True)
+    }
 
 
 def _stat(location: str) -> tuple[int, int, int, int]:
