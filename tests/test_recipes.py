@@ -290,8 +290,8 @@ def test_the_language_is_as_released():
     """A key that is added here needs a test and a row in docs/recipes.md. None may ever go."""
     keys = {
         Recipe: "version dataset encoding order slices ignore attributes pick raw samples join map fields sources",
-        Rule: "match regex table format at delimiter header skip field kind axis split label key on columns files "
-        "many missing extra optional",
+        Rule: "match regex table format at each delimiter header skip field kind axis split label key on columns "
+        "files many missing extra optional",
         FieldSpec: "from regex separator shape axes channels kind role classes first boxes unit",
         Raw: "match record header",
     }

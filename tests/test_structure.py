@@ -106,7 +106,7 @@ def test_a_guess_only_appends_to_its_trail():
     guesses = set(ROOT.glob("convert/sources/guess/*.py")) - {ROOT / "convert/sources/guess/trail.py"}
     nodes = (node for path in guesses for node in ast.walk(ast.parse(path.read_text())))
     used = {n.attr for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) in ("trail", "self._trail")}
-    assert used == {"because", "choose", "warn"}
+    assert used == {"affirms", "because", "choose", "warn"}
 
 
 def private_names(code):

@@ -34,6 +34,8 @@ FORMS = {
     "markdown fence": f"```csv\n{CSV}```\n",
     "nul padding": CSV.replace("dog", "dog\0", 1),
     "json lines": "\n".join(map(json.dumps, LINES)) + "\n\n",
+    "json in a fence": f"```json\n{json.dumps(LINES)}\n```\n",
+    "no-break space": CSV.replace("é 1", "é\xa01"),
     "json padded": json.dumps(LINES).replace('"dog"', '" dog "', 1),
     "json list": json.dumps(LINES, indent=1),
     "json object": json.dumps(EXPECTED),
@@ -122,6 +124,8 @@ def test_rows_and_images_that_do_not_pair_are_bad_samples(src, table, bad):
 def test_tables_that_cannot_be_used_are_never_passed_over(src):
     images = ["1.png", "2.png"]
     assert "none of its cells names an image" in refusal(folder(src, "file,label\nx,cat\n", images=images))
+    assert "no rows below its header" in refusal(folder(src, "file,label\n", images=images))
+    assert "it is empty" in refusal(folder(src, "\n", images=images))
     assert "line 3" in refusal(folder(src, 'file,label\n1,cat\n2,"dog\n', images=images))
     assert "line 2" in refusal(folder(src, '{"file": "1.png", "label": 1}\n{"file": oops}\n', images=images))
     assert list(load(src, labels="none")["train"]) == ["image", "key"]
@@ -244,6 +248,11 @@ def test_a_blank_number_is_nan(src):
 def test_numbers_are_read_only_where_they_have_one_meaning(src, cells, expected):
     table = "id;label;score\n1;a;{}\n2;b;{}\n".format(*cells)
     assert load(folder(src, table, images=PAIR))["train"]["score"] == expected
+
+
+@pytest.mark.parametrize("twin", ["Dog", "dog.", "\uff44og"])
+def test_classes_that_are_nearly_one_get_a_warning(src, twin):
+    assert "kept apart" in load(folder(src, f"id,label\n1,dog\n2,{twin}\n", images=PAIR)).warnings
 
 
 def test_an_empty_label_column_gets_a_warning(src):

@@ -186,7 +186,7 @@ class Inventory:
         # The columns that a rule names settle what it leaves unsaid of the dialect. A first column may lack a heading.
         is_stated = rule.header is not None and rule.delimiter not in (None, " ")
         columns = rule.key == 1 if is_stated else [rule.key, *rule.named.values()] if rule.header is None else rule.key
-        how = (path, rule.format, rule.at, rule.delimiter, rule.header, rule.skip, str(columns))
+        how = (path, rule.format, rule.at, rule.each, rule.delimiter, rule.header, rule.skip, str(columns))
         if how not in self._tables:
             if self.blob(path).size > limits.TABLE_BYTES:
                 raise TableError("it is over the limit of 1 GiB for a table")

@@ -13,13 +13,15 @@ from convert.sources.patterns import INSIDE, Pattern
 from convert.sources.recipe import Recipe, RecipeError
 from convert.sources.recipe_text import nearest
 from convert.sources.tables.table import Table
+from convert.values import words
 from convert.values.columns import Coded
-from convert.values.names import as_key, join, leaf, natural, parent, suffix
+from convert.values.names import as_key, join, leaf, natural, parent, stem, suffix
 from readers.schema import Array, Indices
 from readers.text import counted, listed
 
 _SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".txt", ".xml", *_SHEET_SUFFIXES)
+_LIST_SUFFIXES = (".txt", ".lst", ".list", ".flist", ".manifest", ".odgt", ".labels", ".idl")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".xml", *_LIST_SUFFIXES, *_SHEET_SUFFIXES)
 _DOCUMENTS = ("readme", "licen", "citation", "copying", "changelog")
 _MOST_COMPARED = 1000
 # Some names of one folder, and the placeholders' values for all of them.
@@ -190,6 +192,8 @@ def _other_files(inventory: Inventory) -> Folders:
 
 
 def _may_be_table(path: str) -> bool:
+    if suffix(path) in (".yaml", ".yml", ".dat"):  # most are settings, but some are named as labels
+        return words.has(stem(path), words.TABLES - {"metadata"})
     return suffix(path) in (*TABLE_SUFFIXES, ".mat") and not leaf(path).lower().startswith(_DOCUMENTS)
 
 

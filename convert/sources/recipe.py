@@ -32,6 +32,7 @@ class Rule(_Part, frozen=True, kw_only=True):
     table: str | None = None
     format: str | None = None
     at: str | None = None
+    each: str | None = None
     delimiter: Annotated[str, Meta(max_length=1)] | None = None
     header: Count | None = None
     skip: Count = 0

@@ -93,8 +93,8 @@ def counted_from(encoding: Encoding, first: int, where: str) -> Encoding:
 def _suspicions(classes: Sequence[str]) -> list[str]:
     found, seen = [], dict[str, str]()
     for text in classes:
-        if (twin := seen.setdefault(text.casefold().strip(), text)) != text:
-            found.append(f"the classes {twin!r} and {text!r} differ only in case or spacing, and are kept apart")
+        if (twin := seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(" ."), text)) != text:
+            found.append(f"the classes {twin!r} and {text!r} differ only in case, spacing or form, and are kept apart")
             break
     words = [text for text in classes if not _INTEGER.fullmatch(text)]
     if 0 < len(words) < len(classes) - len(words):

@@ -92,6 +92,7 @@ PREVIEWS = _set("preview previews thumbnail thumbnails thumbs visualization visu
 # How cameras and scripts begin a file's name.
 CAMERAS = IMAGES | _set("dsc dscn dscf pic frame screenshot capture scan sample file pxl im slice tile patch download")
 SUBJECTS = _set("patient case scan study series sequence seq video clip sub")
+PEOPLE = _set("subject participant person")
 
 # Files.
 TABLES = _set("metadata labels label annotations annotation ann captions gt solution groundtruth truth")
@@ -109,11 +110,15 @@ PROSE = _set(
     "question answer author license source date"
 )
 QUANTITIES = _set("age rating score count width height size year price weight angle id fold")
+PREDICTIONS = _set("pred preds predicted prediction predictions")
+# Columns that list several classes, and those that outline one of several objects.
+TAGS = _set("tags labels classes categories genres attributes findings")
+OUTLINES = _set("rle encoded encodedpixels polygon points segmentation")
 CIRCUMSTANCES = _set("sex gender version view annotator camera")
 BOX_COLUMNS = {
     "xyxy": ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom", "xtl ytl xbr ybr"),
-    "cxcywh": ("xcenter ycenter width height", "xcenter ycenter w h", "cx cy w h", "xc yc w h"),
-    "xywh": ("x y w h", "x y width height", "xmin ymin w h", "xmin ymin width height", "left top width height"),
+    "cxcywh": ("xcenter ycenter w h", "centerx centery w h", "cx cy w h", "xc yc w h"),
+    "xywh": ("x y w h", "xmin ymin w h", "left top w h", "x1 y1 w h"),
 }
 # What WebDataset's own decoder takes members for.
 LABEL_MEMBERS = ("cls", "cls2", "class", "index", "inx", "id")

@@ -55,7 +55,10 @@ def deal(gathered: Gathered, recipe: Recipe) -> Dealt:
 
 
 def _shares(gathered: Gathered) -> list[Share]:
-    return gathered.samples.shares + [_filled(share, joined) for joined in gathered.joins for share in joined.shares]
+    """A field that a join gives takes its place from the join, not from a folder that it overrules."""
+    joined = [_filled(share, own) for own in gathered.joins for share in own.shares]
+    given = {share.name for share in joined} & {"label"}
+    return sorted(gathered.samples.shares + joined, key=lambda share: share.fallback and share.name in given)
 
 
 def _failures(lacking: dict[Bad, list[int]], gathered: Gathered) -> list[str]:

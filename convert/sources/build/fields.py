@@ -90,6 +90,8 @@ def _as_labels(name: str, column: Coded) -> Coded:
 
 
 def _separated(separator: str, cell: str) -> tuple[str, ...]:
+    if cell[:1] + cell[-1:] == "[]":  # as Python and JSON print a list
+        return tuple(filter(None, (part.strip(" '\"") for part in cell[1:-1].split(separator))))
     return tuple(filter(None, map(str.strip, cell.split(separator))))
 
 

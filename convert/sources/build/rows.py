@@ -164,16 +164,18 @@ class Rows:
 
     def lists(self, name: str, groups: list[list[int]], at: Indices, absent: Bad) -> Share:
         """A field with a list of rows for each sample, `groups[at[n]]`."""
-        if len(self.sources[name]) == 1:
+        role = self._role(name)
+        if len(self.sources[name]) == 1 and not role:
             own = self._column(name).cells()
             values = [self._fault(rows) or tuple(own[row] for row in rows) for rows in groups]
             return Share(name, texts(name, Coded.of(values)), at, absent, fill=texts(name, Coded.of([()]))[0])
         numbers, dtype = self._numbers(name)
-        role = self._role(name)
+        if role and numbers.shape[1] != 4:
+            numbers = np.full((len(numbers), 4), np.nan)
         field = Field(name, "array", "float64" if role else dtype, (None, numbers.shape[1]), role=role)
 
         def array(rows: list[int]) -> Array | Bad:
-            if np.isnan(numbers[rows]).any():
+            if np.isnan(numbers[rows]).any() or (role and np.isinf(numbers[rows]).any()):
                 return Bad(f"a row of its {name!r} in the table lacks a number")
             return numbers[rows].astype(field.dtype)
 
@@ -186,7 +188,7 @@ class Rows:
     def _role(self, name: str) -> Role | None:
         spec = self.matched.recipe.fields.get(name)
         stated = spec if spec and spec.boxes else self.format
-        if not (stated and stated.boxes and len(self.sources[name]) == 4):
+        if not (stated and stated.boxes and len(self.sources[name]) in ((1, 4) if stated is spec else (4,))):
             return None
         parallel = tuple(other for other in self.sources if other not in (name, "split"))
         return Role("boxes", stated.boxes, stated.unit, None, parallel)

@@ -1,25 +1,41 @@
 """The `[[join]]` rules that have a `table`: which rows belong to which sample."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from convert.sources.build.items import Matched, Share, grouped, texts
+from convert.sources.build.items import Matched, Share, texts
 from convert.sources.build.joins import REMEDY, Joined, Orphan, as_id, joined_on, offsets, partners_of
 from convert.sources.build.rows import Rows
 from convert.sources.build.samples import Samples
 from convert.sources.recipe import RecipeError
 from convert.sources.recipe_text import nearest
 from convert.values.columns import Bad, Coded
-from convert.values.names import as_key, parent
+from convert.values.names import as_key, parent, stem
 from readers.errors import DatasetError
-from readers.schema import Indices
+from readers.schema import Array, Indices
 from readers.text import counted, listed
 
 # Each sample's rows.
 _Groups = dict[int, list[int]]
+# What `on` can name besides placeholders, and the values that it has in a path.
+_IN_PATHS: dict[str, Callable[[str], list[str]]] = {
+    "@folder": lambda path: list(dict.fromkeys(path.split("/")[:-1])),
+    "@number": lambda path: re.findall(r"[0-9]+", stem(path))[-1:],
+}
+
+
+def members_by(on: str, samples: Samples, values: dict[str, Coded], scope: Array | None) -> dict[str, list[int]]:
+    """For each value of `on`, the samples that have it, among those that are true in `scope`."""
+    each = map(_IN_PATHS[on], samples.matcher.paths) if on in _IN_PATHS else ([cell] for cell in values[on].cells())
+    members: dict[str, list[int]] = {}
+    for sample, own in enumerate(each):
+        for value in filter(None, own) if scope is None or scope[sample] else ():
+            members.setdefault(as_id(value), []).append(sample)
+    return members
 
 
 def join_tables(matched: Matched, samples: Samples, values: dict[str, Coded]) -> Joined:
@@ -76,8 +92,9 @@ class _Join:
         return [rows.share(name, at, self._absent, self._disputed) for name in rows.sources]
 
     def _lists(self, groups: list[list[int]], at: Indices) -> list[Share]:
-        """A row with nothing but its key says that the sample has no entries."""
-        if filled := list(map(any, zip(*self._rows.cells.values(), strict=True))):
+        """A row with nothing but its key, or an object without a box, says that the sample has no entries."""
+        deciding = [self._rows.cells[name] for name in self._rows.sources.get("boxes", ())] if self._rule.each else []
+        if filled := list(map(any, zip(*(deciding or self._rows.cells.values()), strict=True))):
             groups = [[row for row in own if filled[row]] for own in groups]
         return [self._rows.lists(name, groups, at, self._absent) for name in self._rows.sources]
 
@@ -117,7 +134,7 @@ class _Join:
     def _by_key(self) -> _Groups:
         rows, groups, strays = self._rows, _Groups(), []
         for file in range(len(rows.paths)):
-            find = self._by_value(self._rule.on) if self._rule.on else self._by_name(file)
+            find = self._by_value(self._rule.on, file) if self._rule.on else self._by_name(file)
             for row in range(rows.starts[file], rows.starts[file + 1]):
                 members = find(rows.keys[row])
                 for sample in members:
@@ -136,18 +153,20 @@ class _Join:
                 self._orphans.append(Orphan(rows.keys[row], reason, self._matched.splits[file]))
         return groups
 
-    def _by_value(self, on: str) -> Callable[[str], list[int]]:
-        if on not in self._values:
-            near = nearest(on, filter(str.isidentifier, self._values)) or "none"
+    def _scope(self, file: int) -> Array | None:
+        """A table that lies in a split names that split's samples."""
+        split, splits = self._matched.splits[file], self._values.get("split")
+        return splits.where(lambda value: value == split) if split and splits and split in splits.values else None
+
+    def _by_value(self, on: str, file: int) -> Callable[[str], list[int]]:
+        if on not in self._values and on not in _IN_PATHS:
+            near = nearest(on, [*filter(str.isidentifier, self._values), *_IN_PATHS])
             raise RecipeError(f"{self._matched.place}: `on` names {on!r}. The nearest placeholders are {near}.")
-        members = grouped(self._values[on].mapped(as_id).cells())
+        members = members_by(on, self._samples, self._values, self._scope(file))
         return lambda cell: members.get(as_id(cell), [])
 
     def _by_name(self, file: int) -> Callable[[str], list[int]]:
-        """A table that lies in a split names that split's samples."""
-        split, splits, scope = self._matched.splits[file], self._values.get("split"), None
-        if split and splits and split in splits.values:
-            scope = splits.where(lambda value: value == split)
+        scope = self._scope(file)
         rows, matcher = self._rows, self._samples.matcher
         home = as_key(parent(rows.paths[file]))
 

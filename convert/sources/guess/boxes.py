@@ -1,7 +1,7 @@
 """Which columns of a plain table hold a box, and in what format."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, cast
 
 import numpy as np
@@ -21,6 +21,11 @@ _MEANINGS: dict[Form, str] = {
     "cxcywh": "a centre and a size",
 }
 _SAMPLED = 2000
+
+
+def are_outlines(names: Iterable[str]) -> bool:
+    """Whether a heading says that each row is an object's polygon, or its mask as run lengths."""
+    return any(words.has(name, words.OUTLINES) for name in names)
 
 
 def places(columns: Columns, named: bool) -> list[tuple[str, ...]]:
@@ -54,24 +59,25 @@ def choose(columns: Columns, named: bool, where: str, trail: Trail) -> tuple[tup
 
 
 def _headed(columns: Columns) -> tuple[Form, tuple[str, ...]] | None:
-    plain = {re.sub(r"^.*(box|roi)|[^a-z0-9]", "", name.lower()): name for name in columns}
+    plain = {re.sub(r"^.*(box|roi|\.)|[^a-z0-9]", "", name.lower()): name for name in columns}
     for form, spellings in words.BOX_COLUMNS.items():
-        for names in map(str.split, spellings):
+        in_full = (spelling.replace(" w h", " width height") for spelling in spellings)
+        for names in map(str.split, (*spellings, *in_full)):
             if plain.keys() >= set(names):
                 return cast(Form, form), tuple(plain[name] for name in names)
     return None
 
 
 def _numbers(columns: Columns, names: tuple[str, ...]) -> Array:
-    """Some of the boxes in these columns: none, unless every row has four numbers or is blank."""
+    """Some of the boxes in these columns: none, unless most rows have four numbers or are blank."""
     step = len(columns[names[0]]) // _SAMPLED + 1
     sampled = [columns[name][::step] for name in names]
     if len(set(map(len, sampled))) > 1:
         return np.zeros((0, 4))
     numbers = cells.stacked(sampled)[0]
-    whole = ~np.isnan(numbers).any(axis=1)
-    others = (column[row] for column in sampled for row in np.flatnonzero(~whole))
-    if numbers.shape[1] != 4 or len(cells.present(others) - {"[]"}) > whole.sum() // 2:
+    whole = np.isfinite(numbers).all(axis=1)
+    odd = sum(bool(cells.present(column[row] for column in sampled) - {"[]"}) for row in np.flatnonzero(~whole))
+    if numbers.shape[1] != 4 or odd > whole.sum() // 2:
         return np.zeros((0, 4))
     return numbers[whole]
 

@@ -41,6 +41,7 @@ _GROUPS = {
     "tables of pixels": ("pixel_csv",),
     "webdataset": ("shard",),
 }
+_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".mat", ".parquet")
 _LESSER = list(_GROUPS)[5:]
 _READ_AS_ARRAYS = {"arrays": (*_GROUPS["arrays"], "matlab", "idx"), "cifar": ("pickled",)}
 
@@ -56,9 +57,10 @@ def guess(inventory: Inventory, pins: Pins, split: str | None, trail: Trail) -> 
 
         if batches.are_batches(inventory):
             pins.expect_applicable("cifar", inventory.tree.name)
-            return merged(batches.read_batches(inventory, trail), _documents(inventory, pins))
+            return merged(batches.read_batches(inventory, trail), _documents(inventory, pins, set()))
     pins.expect_applicable("arrays" if group == "cifar" else _kind(group), inventory.tree.name)
-    return merged(_read(inventory, group, split, pins, trail), _documents(inventory, pins))
+    recipe = _read(inventory, group, split, pins, trail)
+    return merged(recipe, _documents(inventory, pins, {rule.table for rule in recipe.join}))
 
 
 def _kind(group: str) -> str:
@@ -71,6 +73,11 @@ def _read(inventory: Inventory, group: str, split: str | None, pins: Pins, trail
         from convert.sources.guess import records
 
         return records.read_records(inventory, _GROUPS[group][0], split, pins, trail)
+    if group == "images" and _has_tables(inventory, pins):
+        from convert.sources.guess import listings
+
+        if by_row := listings.read_rows(inventory, pins, trail):
+            return by_row
     if group == "images" or (group == "volumes" and pins.axis in (None, "none")):
         return _files_with_tables(inventory, _read_files(inventory, group, pins, trail), pins, trail)
     from convert.sources.guess import arrays
@@ -227,11 +234,9 @@ def _unknown(inventory: Inventory, pins: Pins) -> DatasetError:
 
 
 def _table_paths(inventory: Inventory, pins: Pins) -> list[str]:
-    paths = inventory.paths("other", "sheet", "matlab") if pins.tables is None else pins.tables
+    paths = inventory.paths("other", "sheet", "matlab", "parquet") if pins.tables is None else pins.tables
     return [
-        p
-        for p in paths
-        if pins.tables or (suffix(p) in (*TABLE_SUFFIXES, ".mat") and not words.has(stem(p), words.DOCUMENTS))
+        p for p in paths if pins.tables or (suffix(p) in _TABLE_SUFFIXES and not words.has(stem(p), words.DOCUMENTS))
     ]
 
 
@@ -306,12 +311,12 @@ def _label_in_names(gathered: Gathered, trail: Trail) -> Recipe:
     return Recipe(fields={"label": FieldSpec(source="key", regex=pattern)} if pattern else {})
 
 
-def _documents(inventory: Inventory, pins: Pins) -> Recipe:
+def _documents(inventory: Inventory, pins: Pins, used: set[str | None]) -> Recipe:
     """Files that look like tables, but are known to hold nothing for the samples, or are declined by a flag."""
     ignored = {
         path: loosely(path, "ignore", "file")
         for path in inventory.paths("other", "sheet")
-        if _is_idle(inventory, path, pins)
+        if _is_idle(inventory, path, pins) and literal(path) not in used
     }
     if not ignored:
         return Recipe()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from convert.sources.guess import tags
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.recipe import FieldSpec, Kind
 from convert.sources.tables import cells
@@ -16,6 +17,7 @@ Columns = Mapping[str, list[str]]
 _FILE = re.compile(r"(?i)\.(png|jpe?g|tiff?|bmp|npy|nii|nii\.gz|dcm)$")
 # So many different numbers, none repeated, are serial numbers.
 _LEAST_SERIAL = 8
+_MOST_OFFERED = 3
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Pool:
     """The columns of all tables, by heading. `named` means that there are headers, and `where` names the tables.
 
     Without `guessing`, only a column that is named like a label is one. `echoes` only repeat the class folders.
-    `tables` has the headings of each table.
+    `disputing` contradict them. `tables` has the headings of each table, and `targets` are to be predicted.
     """
 
     columns: Columns
@@ -32,6 +34,8 @@ class Pool:
     guessing: bool = True
     echoes: Collection[str] = ()
     tables: Sequence[Collection[str]] = ()
+    disputing: Collection[str] = ()
+    targets: Collection[str] = ()
 
     def without(self, names: Collection[str | None]) -> "Pool":
         return replace(self, columns={name: own for name, own in self.columns.items() if name not in names})
@@ -47,22 +51,13 @@ class Uses:
     files: Collection[str] = ()
 
 
-def affirms(trail: Trail, likely: bool, weight: Weight, text: str, yes: str, no: str) -> bool:
-    """A question of yes or no, in which yes comes first if it is `likely`."""
-    if likely:
-        return trail.choose(weight, text, yes, no) == 0
-    return trail.choose(weight, text, no, yes) == 1
-
-
 def uses(pool: Pool, wanted: str | None, trail: Trail) -> Uses:
     """`wanted` is the label's column as a flag names it, or "none"."""
     chosen = label_column(pool, wanted, trail)
+    if chosen and not wanted and not _is_class(chosen, pool, trail):
+        chosen, wanted = None, "none"
     rest = pool.without([chosen]).columns
-    fields, specs = dict[str, tuple[str, ...]](), dict[str, FieldSpec]()
-    if not (chosen or wanted) and (flags := _flags(pool)):
-        fields["label"] = flags
-    elif not pool.named and len(rest) == 4 and all(integer_ids(set(own)) for own in rest.values()):
-        fields["box"] = tuple(rest)
+    fields, specs = _groups(pool, rest, bool(chosen or wanted)), dict[str, FieldSpec]()
     together, labelled = set().union(*fields.values()), bool(chosen) or "label" in fields
     for column in (column for column in rest if column not in together):
         name = _field_name(column, rest, pool.named, labelled)
@@ -77,9 +72,46 @@ def uses(pool: Pool, wanted: str | None, trail: Trail) -> Uses:
     return Uses(fields, specs)
 
 
+def _groups(pool: Pool, rest: Columns, has_label: bool) -> dict[str, tuple[str, ...]]:
+    """The fields that take several columns."""
+    if not has_label and (flags := _flags(pool)):
+        return {"label": flags}
+    is_box = not pool.named and len(rest) == 4 and all(integer_ids(set(own)) for own in rest.values())
+    return {"box": tuple(rest)} if is_box else {}
+
+
+def _is_class(name: str, pool: Pool, trail: Trail) -> bool:
+    """Doubts of the column that seems to be the label."""
+    values = pool.columns[name]
+    if name in pool.disputing:
+        text = f"{name!r} of {pool.where} and the folders disagree on some samples' class"
+        likely = not words.has(name, words.PREDICTIONS)
+        return trail.affirms(likely, Weight.WARN, text, "the table gives the labels", "the folders are the classes")
+    distinct = cells.present(values)
+    if len(distinct) > 0.75 * len(values) and len(values) >= _LEAST_SERIAL and not cells.parse(distinct):
+        text = f"nearly every row of {pool.where} has another value of {name!r}"
+        return not trail.choose(Weight.WARN, text, "each is a class", "they are text")
+    return True
+
+
+def box_class(columns: Columns, named: bool, where: str, trail: Trail) -> str | None:
+    """Of the columns beside a box, the one with its class. Without headings, words come before numbers."""
+    if named:
+        return label_column(Pool(columns, named, where), None, trail)
+    varied = [name for name, own in columns.items() if _holds_classes(cells.present(own))]
+    worded = [name for name in varied if integer_ids(cells.present(columns[name])) is None]
+    found = worded or sorted(varied, key=lambda name: -len(set(columns[name])))
+    if len(found) < 2:
+        return next(iter(found), None)
+    text = f"any of {listed(found)} in {where} could be the class of a box"
+    return found[trail.choose(Weight.WARN, text, *(f"it is {name!r}" for name in found))]
+
+
 def _flags(pool: Pool) -> tuple[str, ...]:
     """The columns that together are the label. A field takes its columns from one table."""
     found = _multi_hot(pool.columns) if pool.guessing and not _has_score(pool.columns) else ()
+    if pool.targets and set(found).isdisjoint(pool.targets):
+        return ()
     together = all(set(found) <= set(own) or set(found).isdisjoint(own) for own in pool.tables)
     return found if together else ()
 
@@ -105,19 +137,20 @@ def own_name(column: str) -> str:
 
 def _stated_kind(name: str, column: str, values: list[str]) -> Kind | None:
     """Where the recipe must say so, or the field would be read as something else."""
-    if not words.is_prose(column) and name != "label":
+    if not (words.is_prose(column) or words.has(column, words.OUTLINES) or name == "label"):
         return None
     present = cells.present(values)
     parsed = cells.parse(present)
     if name == "label":
         return "array" if parsed else "text"
-    return "text" if parsed or cells.odd_number(present) else None
+    return "text" if (parsed and words.is_prose(column)) or (not parsed and cells.odd_number(present)) else None
 
 
 def label_column(pool: Pool, wanted: str | None, trail: Trail) -> str | None:
     if wanted is not None:
         return _wanted(pool, wanted)
     named = _named_as_labels(pool.columns) if pool.named else []
+    named = [name for name in named if name in pool.targets] or named
     if len(named) == 1:
         return named[0]
     if _multi_hot({name: pool.columns[name] for name in named}):
@@ -125,14 +158,37 @@ def label_column(pool: Pool, wanted: str | None, trail: Trail) -> str | None:
     likely = named or [name for name in pool.columns if _could_be_classes(name, pool)]
     if not pool.guessing:
         return _instead_of_folders(pool, likely, trail)
-    found = named or _plausible(pool, likely)
+    return _among(pool, named or _plausible(pool, likely), likely, trail)
+
+
+def _among(pool: Pool, found: list[str], likely: list[str], trail: Trail) -> str | None:
+    """`found` are the columns that could well be the label, and `likely` those that could at all."""
+    if len(found) > 1:
+        found = [name for name in found if name in pool.targets] or found
     if len(found) > 1:
         text = f"any of {listed(found)} in {pool.where} could be the label; --label-column names one"
         return [*found, None][trail.choose(Weight.ASK, text, *_answers(found), "there is no label")]
-    if found or not likely:
-        return found[0] if found else None
-    text = f"{listed(likely)} could be the label"
-    return [None, *likely][trail.choose(Weight.OFFER, text, "there is no label", *_answers(likely))]
+    return found[0] if found else _offered(pool, likely, trail)
+
+
+def _offered(pool: Pool, likely: list[str], trail: Trail) -> str | None:
+    """Columns that 1.0.0 kept as fields, though they may be classes."""
+    if _flags(pool) and not likely:
+        return None
+    repeating = [name for name, own in pool.columns.items() if _repeats_classes(name, own)]
+    wanted = [name for name in repeating if name in pool.targets or tags.are_listed(name, set(pool.columns[name]))]
+    offered = list(dict.fromkeys(wanted + likely + repeating))[:_MOST_OFFERED]
+    if not offered:
+        return None
+    text, weight = f"{listed(offered)} could be the label", Weight.WARN if len(wanted) == 1 else Weight.OFFER
+    return [None, *offered][trail.choose(weight, text, "there is no label", *_answers(offered))]
+
+
+def _repeats_classes(name: str, values: list[str]) -> bool:
+    distinct = cells.present(values)
+    if tags.are_listed(name, distinct):
+        return True
+    return 1 < len(distinct) <= 0.75 * len(values) and _holds_classes(distinct) and not words.is_prose(name)
 
 
 def _wanted(pool: Pool, wanted: str) -> str | None:
@@ -180,6 +236,10 @@ def _named_as_labels(columns: Columns) -> list[str]:
     # An id beside its name.
     if len(found) == 2 and (ids := [name for name in found if _names_for(name, columns)]):
         return ids[:1]
+    return _unqualified(found, columns)
+
+
+def _unqualified(found: list[str], columns: Columns) -> list[str]:
     # `dx_type` only says something about `dx`.
     shortest = min(found, key=len)
     qualified = all(name.lower().startswith(shortest.lower()) for name in found)
@@ -199,7 +259,11 @@ def _tells_classes(name: str, values: list[str]) -> bool:
 
 def _could_be_classes(name: str, pool: Pool) -> bool:
     values, count, alone = cells.present(pool.columns[name]), len(pool.columns[name]), len(pool.columns) == 1
-    if words.is_prose(name) or words.has(name, words.PARTITIONS | {"version"}) or not _holds_classes(values):
+    if (
+        words.is_prose(name)
+        or words.has(name, words.PARTITIONS | words.OUTLINES | {"version"})
+        or not _holds_classes(values)
+    ):
         return False
     if integer_ids(values) is not None:
         is_serial = pool.named and len(values) == count >= _LEAST_SERIAL
@@ -238,28 +302,5 @@ def _multi_hot(columns: Columns) -> tuple[str, ...]:
 def _label_spec(name: str, columns: Columns, trail: Trail) -> FieldSpec | None:
     if names := _names_for(name, columns):
         return FieldSpec(classes=names)
-    values = cells.present(columns[name])
-    if cells.is_measured(values):
-        return None
-    for mark in "|;, ":
-        if any(mark in value for value in values) and _sets_labels_apart(mark, name, values, trail):
-            return FieldSpec(separator=mark)
-    return None
-
-
-def _sets_labels_apart(mark: str, name: str, values: set[str], trail: Trail) -> bool:
-    lists = [[part.strip() for part in value.split(mark)] for value in values]
-    parts = set().union(*lists)
-    # In `sea lion` and `sea otter`, the words are no classes by themselves.
-    alone, recurring = parts & values, len(parts) < len(values)
-    sure = mark == "|" or bool(integer_ids(parts)) or (mark != " " and recurring and bool(alone))
-    if not sure and not (len(parts) <= len(values) and (alone or mark != " ")):
-        return False
-    likely = sure or (recurring and (alone == parts or max(map(len, lists)) > 2))
-    example = min(value for value in values if mark in value)
-    text = f"cells of {name!r} such as {example!r} may hold several labels"
-    weight = Weight.OFFER if sure else Weight.WARN
-    several = affirms(trail, likely, weight, text, "the label has a 0 or 1 for each class", "each is one class")
-    if several:
-        trail.because(f"{text}, so the label has a 0 or 1 for each class")
-    return several
+    mark = tags.separator(name, cells.present(columns[name]), trail)
+    return FieldSpec(separator=mark) if mark else None

@@ -35,7 +35,7 @@ def keyed(inventory: Inventory, path: str, matcher: Matcher, trail: Trail) -> li
         # A second reading of the same JSON object is not worth a question.
         own_trail = Trail() if (rule.at or "").endswith("#columns") else trail
         key = rule.key or keys.choose(table, rule, matcher, own_trail)
-        if key and (key == 1 or key in inventory.table(path, replace(rule, key=key)).columns):
+        if key and len(table) and (key == 1 or key in inventory.table(path, replace(rule, key=key)).columns):
             found.append(replace(rule, key=key))
     return found
 
@@ -68,7 +68,10 @@ def _of_text(inventory: Inventory, path: str, text: str, matcher: Matcher) -> It
     if _JSON.match(text) or (named_json and text.lstrip()[:1] == "["):
         tables = json_tables(path, text)
         for at, table in tables.items():
-            yield Rule(table=path, format=None if named_json else "json", at=at if len(tables) > 1 else None), table
+            yield (
+                Rule(table=path, format=None if named_json else "json", at=at if at or len(tables) > 1 else None),
+                table,
+            )
         return
     rule = Rule(table=path, format="text" if named_json else None)
     head = "".join(text[: 1 << 20].splitlines(keepends=True)[:_SAMPLE_LINES])
@@ -115,7 +118,7 @@ def _delimited(
     start = int(_begins_with_count(rows))
     naming = (at for at in range(start, len(rows)) if not cells.isdisjoint(rows[at][1][column : column + 1]))
     first = next(naming, 0)
-    body = [own for _, own in rows[first : first + _SAMPLE_LINES] if column < len(own)]
+    body = _reaching(rows[first : first + _SAMPLE_LINES], column)
     # A row whose sample is missing still looks like the rows below it, and must not be taken for the header.
     look = _Look(body, column)
     while first > start and look.fits(rows[first - 1][1]):
@@ -123,11 +126,13 @@ def _delimited(
     line, header = _header(rows[start:first], body, rule.delimiter == " ")
     has_titles = first and rows[first - 1][0] > line
     rule = replace(rule, header=line, skip=rows[first][0] - 1 if has_titles else 0)
-    if column == 0 and _lacks_first_heading(header, body):
-        rule = replace(rule, key=1)
-    elif column == 0 and rule.delimiter == " " and any(" " in cell for cell in cells):
-        rule = replace(rule, key=1)  # which lets the names hold spaces
+    if column == 0 and (_lacks_first_heading(header, body) or (rule.delimiter == " " and " " in "".join(cells))):
+        rule = replace(rule, key=1)  # which also lets the names hold spaces
     yield rule, inventory.table(path, rule)
+
+
+def _reaching(rows: list[Row], column: int) -> list[list[str]]:
+    return [cells for _, cells in rows if column < len(cells)]
 
 
 def _begins_with_count(rows: list[Row]) -> bool:
@@ -149,7 +154,9 @@ def _header(above: list[Row], body: list[list[str]], spaced: bool) -> tuple[int,
         for row in reversed(above)
         if (single or sum(map(bool, row[1])) > 1) and not (spaced and _is_remark(row[1], body))
     )
-    return next(fitting, (0, None))
+    line, cells = next(fitting, (0, None))
+    # Columns that pandas numbered have no names.
+    return (0, None) if cells and cells[2:] and cells[1:] == list(map(str, range(len(cells) - 1))) else (line, cells)
 
 
 def _is_remark(cells: list[str], body: list[list[str]]) -> bool:
@@ -188,6 +195,8 @@ class _Look:
 
 def in_order(inventory: Inventory, path: str) -> Rule:
     """For a table that names no samples: its rows are theirs, in order."""
+    if inventory.types.get(path) in CONTAINERS:
+        return Rule(table=path)
     if format_of(path) != "text":
         return Rule(table=path, header=1 if format_of(path) == "sheet" else None)
     text = decode(inventory.blob(path).read(), inventory.encoding)[0]
@@ -206,7 +215,11 @@ def _first_sample(rows: list[list[str]]) -> int:
     for at, cells in enumerate(rows[:_MOST_TITLES]):
         if any(words.is_label_column(cell) and len(words.of(cell)) == seen[cell] == 1 for cell in cells):
             return at + 1
+    return int(_begins_with_header(rows))
+
+
+def _begins_with_header(rows: list[list[str]]) -> bool:
     below = {cell for cells in rows[1:] for cell in cells}
     numbers = bool(below) and all(re.fullmatch(r"[-+.\d]*", cell) for cell in below)
     names = [cell for cells in rows[:1] for cell in cells if cell not in below]
-    return int(any(words.is_label_column(name) or (numbers and name.isidentifier()) for name in names))
+    return any(words.is_label_column(name) or (numbers and name.isidentifier()) for name in names)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace as edited
 
 from convert.sources.build import Gathered
-from convert.sources.guess import splits, tables
+from convert.sources.guess import splits
 from convert.sources.guess.claims import Claim
-from convert.sources.guess.tables import Fit
+from convert.sources.guess.fits import Fit, by_key, reach
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.recipe import FieldSpec, Recipe, Rule
 from readers.text import counted, listed
@@ -18,32 +18,45 @@ _OF_PICTURES = {"coco": "coco_labels", "cvat": "cvat_tags", "label_studio": "lab
 
 def join_exports(fits: list[Fit], gathered: Gathered, trail: Trail) -> tuple[list[Claim], Recipe]:
     """The claims, and a recipe with what goes with them: the fields' classes and the splits' names."""
-    boxed = [fit for fit in fits if fit.format and fit.format.boxes]
+    bare = [fit for fit in fits if fit.bare]
+    boxed = [fit for fit in fits if fit.format and fit.format.boxes and not fit.bare]
     whole = [fit for fit in fits if fit.format and not fit.format.boxes]
-    claims, specs = list(_box_claims(boxed, gathered, trail)), {}
-    if boxed:
-        specs["box_labels"] = _classes(boxed)
     whole += [_of_pictures(fit, gathered) for fit in boxed if "tags" in fit.columns]
-    claims += [fit.claim(_rule(fit, caption="caption", many=True)) for fit in whole if "caption" in fit.columns]
-    if tagged := [fit for fit in whole if "label" in fit.columns]:
-        # Beside boxes, a tag is a remark that only some pictures need.
-        several = any(fit.repeated or (boxed and "" in fit.columns["label"]) for fit in tagged)
-        name = "labels" if several else "label"
-        claims += [fit.claim(edited(_rule(fit, many=several), columns={name: "label"})) for fit in tagged]
-        if several or "label" not in gathered.values:
-            specs[name] = _classes(tagged)
-    split_names = {}
+    claims = [fit.claim(edited(_rule(fit), columns={})) for fit in bare] + list(_box_claims(boxed, gathered, trail))
+    said, specs = _picture_claims(whole, bool(boxed), gathered)
+    if _has_classes(boxed):
+        specs["box_labels"] = _classes(boxed)
+    dividing, split_names = _split_claims(fits, gathered, trail)
+    return claims + said + dividing, Recipe(map={"split": split_names}, fields=specs)
+
+
+def _has_classes(boxed: list[Fit]) -> bool:
+    return any("label" in fit.columns for fit in boxed)
+
+
+def _picture_claims(whole: list[Fit], has_boxes: bool, gathered: Gathered) -> tuple[list[Claim], dict[str, FieldSpec]]:
+    claims = [fit.claim(_rule(fit, caption="caption", many=True)) for fit in whole if "caption" in fit.columns]
+    tagged = [fit for fit in whole if "label" in fit.columns]
+    # Beside boxes, a tag is a remark that only some pictures need.
+    several = any(fit.repeated or (has_boxes and "" in fit.columns["label"]) for fit in tagged)
+    name = "labels" if several else "label"
+    claims += [fit.claim(edited(_rule(fit, many=several), columns={name: "label"})) for fit in tagged]
+    return claims, {name: _classes(tagged)} if tagged and (several or "label" not in gathered.values) else {}
+
+
+def _split_claims(fits: list[Fit], gathered: Gathered, trail: Trail) -> tuple[list[Claim], dict[str, str]]:
+    claims, names = [], {}
     for fit in fits:
-        if "split" in fit.columns and not fit.split and "split" not in gathered.values:
-            cells = set(fit.columns["split"])
-            found = splits.of_column("split", cells) or {}
-            split_names |= {cell: split for cell, split in found.items() if cell != split}
-            if found:
-                form = _OF_PICTURES.get(str(fit.rule.format), fit.rule.format)
-                claims.append(fit.claim(edited(_rule(fit, split="split"), format=form)))
-            else:
-                trail.because(f"the subsets {listed(sorted(cells))} of {fit.title!r} are no splits")
-    return claims, Recipe(map={"split": split_names}, fields=specs)
+        if "split" not in fit.columns or fit.split or "split" in gathered.values:
+            continue
+        cells = set(fit.columns["split"])
+        if found := splits.of_column("split", cells):
+            names |= {cell: split for cell, split in found.items() if cell != split}
+            form = _OF_PICTURES.get(str(fit.rule.format), fit.rule.format)
+            claims.append(fit.claim(edited(_rule(fit, split="split"), format=form)))
+        else:
+            trail.because(f"the subsets {listed(sorted(cells))} of {fit.title!r} are no splits")
+    return claims, names
 
 
 def _rule(fit: Fit, many: bool = False, **columns: str) -> Rule:
@@ -52,21 +65,23 @@ def _rule(fit: Fit, many: bool = False, **columns: str) -> Rule:
 
 
 def _of_pictures(fit: Fit, gathered: Gathered) -> Fit:
-    return tables.by_key(gathered, fit.path, edited(fit.rule, format=_OF_PICTURES[str(fit.rule.format)]), fit.split)
+    return by_key(gathered, fit.path, edited(fit.rule, format=_OF_PICTURES[str(fit.rule.format)]), fit.split)
 
 
 def _box_claims(boxed: list[Fit], gathered: Gathered, trail: Trail) -> Iterator[Claim]:
     if not boxed:
         return
     # These files list a picture that has no objects, so one that they leave out was perhaps never looked at.
-    unlisted = tables.reach(gathered, *boxed) - len(set().union(*(fit.rows for fit in boxed)))
+    unlisted = reach(gathered, *boxed) - len(set().union(*(fit.rows for fit in boxed)))
     text = f"{counted(unlisted, 'picture')} cannot be found in {listed([fit.title for fit in boxed])}"
     answers = "such pictures are left out", "they have no objects"
     drop = unlisted and not trail.choose(Weight.WARN, text, *answers)
     crowds = any("1" in fit.columns.get("iscrowd", ()) for fit in boxed)
     for fit in boxed:
         rule = _rule(fit)
-        if crowds and "iscrowd" in fit.columns:
+        if not _has_classes(boxed):
+            rule = _rule(fit, boxes="box1..box4")
+        elif crowds and "iscrowd" in fit.columns:
             rule = _rule(fit, boxes="box1..box4", box_labels="label", iscrowd="iscrowd")
         yield fit.claim(edited(rule, missing="drop" if drop else "empty"))
 

@@ -3,10 +3,11 @@
 from msgspec.structs import replace as edited
 
 from convert.sources.build import Gathered
-from convert.sources.guess import exports, legends, rivals, tables
-from convert.sources.guess.claims import generalise, loosely, merged
+from convert.sources.guess import contests, exports, legends, objects, rivals, tables
+from convert.sources.guess.claims import Claim, generalise, loosely, merged
+from convert.sources.guess.fits import Fit, reach
 from convert.sources.guess.headings import Joiner
-from convert.sources.guess.tables import DATA_SUFFIXES, Fit, Survey
+from convert.sources.guess.tables import DATA_SUFFIXES, Survey
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Inventory
 from convert.sources.pins import Pins
@@ -25,29 +26,85 @@ def join_tables(inventory: Inventory, gathered: Gathered, labelled: bool, pins: 
     asked = bool(pins.tables or pins.label_column)
     paths = tables.candidates(inventory, gathered.ledger.unclaimed()[0], pins)
     survey = tables.survey(gathered, paths if asked or not labelled else [], pins, trail)
-    chance = _chance_fits(survey.fits, pins)
-    fits = rivals.chosen([fit for fit in survey.fits if fit.path not in chance], gathered, pins, trail)
-    problems = _problems(survey, gathered)
+    fits = _usable(survey, gathered, pins, trail)
     bare = "label" not in gathered.values and not fits and not gathered.joins
+    if bare and (ordered := _by_position(survey, gathered)):
+        survey, fits, bare = Survey([ordered], survey.broken), _if_in_order(ordered, trail), False
     if asked or not of_arrays:
-        _expect_usable(inventory, survey, problems, bare or bool(pins.label_column and not fits), pins)
+        _expect_usable(survey, gathered, bare, bool(fits), pins)
+    claims, settings = _joined(fits, paths, gathered, of_arrays, pins, trail)
+    ignored = _ignored(survey, claims, settings, gathered, bare or of_arrays, trail)
+    claims += [loosely(path, "ignore", "file") for path in ignored]
+    recipe = generalise(claims, _others(gathered, {claim.path for claim in claims}))
+    return merged(recipe, edited(settings, ignore=()))
 
+
+def _usable(survey: Survey, gathered: Gathered, pins: Pins, trail: Trail) -> list[Fit]:
+    chance = _chance_fits(survey.fits, pins)
+    fits = objects.unnested([fit for fit in survey.fits if fit.path not in chance], gathered, trail)
+    fits = rivals.chosen(fits + contests.test_lists(fits, gathered, pins), gathered, pins, trail)
+    _warn_of_blanks(fits, trail)
+    return fits
+
+
+def _by_position(survey: Survey, gathered: Gathered) -> Fit | None:
+    paths = survey.unrelated if gathered.samples.lengths is None else []
+    named = (path for path in paths if words.is_table(path) or "label" in stem(path).lower())
+    return next(filter(None, (tables.by_position(gathered, path) for path in named)), None)
+
+
+def _if_in_order(fit: Fit, trail: Trail) -> list[Fit]:
+    """Nothing shows that the rows are in the order of the files, so that is only offered."""
+    text = f"none of the cells of {fit.title!r} names an image, but it has a row for each"
+    weight = Weight.ASK if suffix(fit.path) in DATA_SUFFIXES else Weight.WARN
+    return [fit] if trail.choose(weight, text, "it is not used", "its rows are in the order of the names") else []
+
+
+def _joined(
+    fits: list[Fit], paths: list[str], gathered: Gathered, of_arrays: bool, pins: Pins, trail: Trail
+) -> tuple[list[Claim], Recipe]:
+    """The joins, and a recipe with their settings. Its `ignore` has the paths of the lists of classes."""
     joiner = Joiner(gathered, [fit for fit in fits if not fit.format], of_arrays, pins, trail)
     exported, settings = exports.join_exports([fit for fit in fits if fit.format], gathered, trail)
-    _warn_of_blanks(fits, trail)
+    labels = _labels_so_far(gathered, fits) | joiner.labels
     used = {fit.path for fit in fits}
-    specs, lists = _with_class_names(gathered, joiner, [path for path in paths if path not in used])
-    left = {path: problem for path, problem in problems.items() if path not in lists}
-    passed = _passed_over(left, survey, bare or of_arrays, trail)
-    spare = [path for path in dict.fromkeys([*(fit.path for fit in survey.fits), *lists]) if path not in used]
+    sources = [path for path in paths if path not in used] + [fit.path for fit in fits if _may_hold_legend(fit)]
+    specs, lists = _with_class_names(gathered, labels, joiner.specs | settings.fields, sources)
+    in_order = gathered.samples.lengths is None and any(fit.rule.key is None for fit in fits)
+    own = Recipe(order="natural" if in_order else None, map={"split": joiner.split_names}, ignore=tuple(lists))
+    return joiner.claims + exported, merged(own, edited(settings, fields=specs))
+
+
+def _may_hold_legend(fit: Fit) -> bool:
+    return bool(fit.rule.at) and not fit.format and suffix(fit.path) == ".json"
+
+
+def _labels_so_far(gathered: Gathered, fits: list[Fit]) -> dict[str, set[str]]:
+    """The classes of boxes, from the files beside the pictures or from a tool's export."""
+    beside = gathered.values.get("box_labels")
+    labels = {label for own in beside.present() if isinstance(own, tuple) for label in own} if beside else set()
+    labels.update(*(fit.columns.get("label", ()) for fit in fits if fit.format and fit.format.boxes))
+    return {"box_labels": labels - {""}} if labels else {}
+
+
+def _ignored(
+    survey: Survey, claims: list[Claim], settings: Recipe, gathered: Gathered, needed: bool, trail: Trail
+) -> list[str]:
+    """The tables that add nothing, or that got a warning of their own. A list of some samples may be a split."""
+    used, lists = {claim.path for claim in claims}, settings.ignore
+    left = {path: why for path, why in _problems(survey, gathered).items() if path not in lists}
+    passed = _passed_over(left, survey, needed, trail)
+    known = [fit.path for fit in survey.fits if not _is_selection(fit, gathered)]
+    spare = [path for path in dict.fromkeys([*known, *lists]) if path not in used]
     if spare:
         trail.because(f"nothing more is needed from {listed(spare)}")
-    sources = {spec.classes for spec in specs.values()}
-    ignored = [loosely(path, "ignore", "file") for path in spare + passed if legends.pattern(path) not in sources]
+    sources = {spec.classes for spec in settings.fields.values()}
+    return [path for path in spare + passed if legends.pattern(path) not in sources]
 
-    claims = joiner.claims + exported + ignored
-    recipe = generalise(claims, _others(gathered, {claim.path for claim in claims}))
-    return merged(recipe, Recipe(map={"split": joiner.split_names}, fields=specs), settings)
+
+def _is_selection(fit: Fit, gathered: Gathered) -> bool:
+    is_plain = not (fit.columns or fit.split or fit.format) and fit.orphans < len(fit.rows)
+    return is_plain and len(fit.rows) < reach(gathered, fit)
 
 
 def _others(gathered: Gathered, taken: set[str]) -> list[tuple[str, str]]:
@@ -69,15 +126,13 @@ def _chance_fits(fits: list[Fit], pins: Pins) -> set[str]:
 
 
 def _problems(survey: Survey, gathered: Gathered) -> dict[str, str]:
-    if not survey.unrelated:
-        return survey.broken
-    example = gathered.samples.matcher.paths[0]
-    return survey.broken | dict.fromkeys(survey.unrelated, f"none of its cells names an image, such as {example!r}")
+    return survey.broken | {path: tables.why_unrelated(gathered, path) for path in survey.unrelated}
 
 
-def _expect_usable(inventory: Inventory, survey: Survey, problems: dict[str, str], needed: bool, pins: Pins) -> None:
+def _expect_usable(survey: Survey, gathered: Gathered, bare: bool, has_table: bool, pins: Pins) -> None:
     """A table that was named, or that samples without labels seem to need, is never passed over."""
-    for path, problem in problems.items():
+    inventory, needed = gathered.ledger.inventory, bare or bool(pins.label_column and not has_table)
+    for path, problem in _problems(survey, gathered).items():
         named = words.has(stem(path), words.TABLES) and suffix(path) in DATA_SUFFIXES
         is_sheet = inventory.types.get(path) == "sheet"
         if pins.tables or (named and path in survey.broken) or (needed and (named or is_sheet)):
@@ -107,22 +162,26 @@ def _warn_of_blanks(fits: list[Fit], trail: Trail) -> None:
     for fit in fits:
         filled = (fit.rule.key, *fit.columns)
         blank = [name for name in fit.table.columns if words.is_label_column(name) and name not in filled]
-        if blank and not fit.format and not str(fit.split).startswith("test"):
+        if blank and not (fit.format or fit.bare) and not str(fit.split).startswith("test"):
             trail.warn(f"{fit.title!r} has no values in {listed(blank)}")
 
 
-def _with_class_names(gathered: Gathered, joiner: Joiner, spare: list[str]) -> tuple[dict[str, FieldSpec], list[str]]:
+def _with_class_names(
+    gathered: Gathered, labels: dict[str, set[str]], specs: dict[str, FieldSpec], spare: list[str]
+) -> tuple[dict[str, FieldSpec], list[str]]:
     """The fields' settings, with names for numeric labels; and the files that are lists of the classes."""
-    inventory, folders = gathered.ledger.inventory, gathered.samples.values.get("label")
-    found, specs, lists = legends.find(inventory, spare), dict(joiner.specs), list[str]()
+    inventory, count, folders = gathered.ledger.inventory, len(gathered.samples), gathered.samples.values.get("label")
+    found, specs, lists = legends.find(inventory, spare), dict(specs), list[str]()
     if folders:
-        lists += [path for path, legend in found.items() if legend.lists(set(filter(None, folders.present())))]
-    for name, labels in joiner.labels.items():
-        spec = specs.get(name, FieldSpec())
+        names = set(filter(None, folders.present()))
+        lists += [path for path, legend in found.items() if legend.lists(names)]
+        lists += legends.restating(inventory, spare, names, count)
+    for name, own in labels.items():
+        spec = specs.get(name, FieldSpec(kind="label" if name == "box_labels" else None))
         if spec.separator:
-            labels = {part.strip() for cell in labels for part in cell.split(spec.separator)}
-        ids = set((integer_ids(labels) or {}).values())
-        lists += legends.explained(found, labels, ids)
+            own = {part.strip() for cell in own for part in cell.split(spec.separator)}
+        ids = set((integer_ids(own) or {}).values())
+        lists += legends.explained(found, own, ids) + legends.restating(inventory, spare, own, count)
         unnamed = ids and not spec.classes and not (folders and name == "label")
         if unnamed and (classes := legends.naming(inventory, found, ids)):
             specs[name] = edited(spec, classes=classes)

@@ -30,7 +30,11 @@ def choose(table: Table, rule: Rule, matcher: Matcher, trail: Trail) -> str | No
     best = max(fitting, key=merits.__getitem__, default=None)
     if best is None or pictures:
         return best
-    rival = next((name for name in fitting if merits[name] == merits[best] and spelled[name] != spelled[best]), None)
+    return _asked(best, {name: spelled[name] for name in fitting if merits[name] == merits[best]}, rule, trail)
+
+
+def _asked(best: str, equals: _Spelled, rule: Rule, trail: Trail) -> str:
+    rival = next((name for name in equals if equals[name] != equals[best]), None)
     if rival is None:
         return best
     text = f"in {rule.table!r}, both {best!r} and {rival!r} name the samples, and they disagree"
@@ -50,7 +54,8 @@ def _counts(spelled: _Spelled) -> dict[str, int]:
 
 
 def _names_pictures(cells: list[str], matcher: Matcher) -> bool:
-    return any(is_picture(cell) and matcher.spelling(cell) for cell in cells[:50])
+    """With their own extension: under another, a name is more likely that of the sample's mask."""
+    return any(is_picture(matcher.spelling(cell) or "") for cell in cells[:50])
 
 
 def _merit(name: str) -> tuple[bool, bool, bool]:

@@ -8,11 +8,12 @@ from convert.sources.patterns import escape
 from convert.sources.tables.class_lists import Legend, read_class_names, read_legend
 from convert.sources.tables.table import TableError
 from convert.values import words
+from convert.values.labels import integer_ids
 from convert.values.names import as_key, stem, suffix
 from readers.errors import DatasetError
 
-_MOST_BYTES, _MOST_FILES = 1 << 22, 64
-_OF_TOOLS = (".names", ".yaml", ".yml", ".pbtxt")
+_MOST_BYTES, _MOST_FILES, _MOST_RESTATED = 1 << 22, 64, 1000
+_OF_TOOLS = (".names", ".yaml", ".yml", ".pbtxt", ".labels")
 
 
 def find(inventory: Inventory, paths: list[str]) -> dict[str, Legend]:
@@ -24,7 +25,7 @@ def find(inventory: Inventory, paths: list[str]) -> dict[str, Legend]:
 def _read(inventory: Inventory, paths: list[str]) -> Iterator[tuple[str, Legend]]:
     for path in paths:
         blob = inventory.blob(path)
-        if inventory.types[path] == "other" and blob.size <= _MOST_BYTES:
+        if inventory.types.get(path) == "other" and blob.size <= _MOST_BYTES:
             with suppress(TableError):
                 yield path, read_legend(blob, inventory.encoding)
 
@@ -52,6 +53,23 @@ def naming(inventory: Inventory, legends: dict[str, Legend], ids: set[int]) -> s
                     return pattern(path)
             return classes
     return None
+
+
+def restating(inventory: Inventory, paths: list[str], labels: set[str], count: int) -> list[str]:
+    """Small files that name each class, and too seldom to be labelling `count` samples."""
+    if not 1 < len(labels) <= _MOST_RESTATED or count <= 2 * len(labels) or integer_ids(labels):
+        return []
+    found = []
+    for path in paths[:_MOST_FILES]:
+        if inventory.types.get(path) == "other" and (blob := inventory.blob(path)).size <= _MOST_BYTES >> 6:
+            text = _spaced(blob.read().decode(errors="replace"))
+            mentions = [text.count(_spaced(label)) for label in labels]
+            found += [path] if all(mentions) and sum(mentions) <= 2 * len(labels) else []
+    return found
+
+
+def _spaced(text: str) -> str:
+    return f" {'  '.join(words.of(text))} "
 
 
 def explained(legends: dict[str, Legend], labels: set[str], ids: set[int]) -> list[str]:

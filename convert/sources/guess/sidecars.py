@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from convert.sources.guess import objects
 from convert.sources.guess.claims import Claim, literal
 from convert.sources.guess.families import Family, Homes, Pair, aligned, spread
 from convert.sources.guess.trail import Trail, Weight
@@ -16,7 +17,6 @@ from convert.sources.pins import Pins
 from convert.sources.recipe import FieldSpec, Rule
 from convert.sources.tables import annotations
 from convert.sources.tables.class_lists import read_class_names
-from convert.sources.tables.table import TableError
 from convert.values import words
 from convert.values.conversions import as_text
 from convert.values.names import as_key, join, leaf, stem, suffix
@@ -55,12 +55,13 @@ def find(inventory: Inventory, samples: Folders, pins: Pins, trail: Trail) -> Si
     for family in _families(inventory):
         if (own := _pairs(family, homes, samples)) and (rule := _rule(inventory, own, pins)):
             found += [(pair, rule) for pair in own]
+    found, own_format = objects.beside(inventory, found, trail)
     used = _named_apart(_with_one_format(found, trail))
     for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(used)}.items():
         trail.because(f"{form or 'array'} files such as {pair.partner.path!r} go with the samples by name")
     spare = {pair.partner for pair, _ in found} - {pair.partner for pair, _ in used}
     tables, others = [own for own in used if own[1].table], [own for own in used if not own[1].table]
-    return Sidecars(tables, others, sorted(spare, key=lambda own: own.path), _specs(inventory, tables))
+    return Sidecars(tables, others, sorted(spare, key=lambda own: own.path), _specs(inventory, tables) | own_format)
 
 
 def _specs(inventory: Inventory, tables: _Joins) -> dict[str, FieldSpec]:
@@ -108,7 +109,7 @@ def _rule(inventory: Inventory, own: list[Pair], pins: Pins) -> Rule | None:
         return Rule(table="*", format=form, columns=None if annotations.FORMATS[form].boxes else {"label": "label"})
     if suffix(family.path) in _TEXTS:
         return _text_rule(own, [data.strip() for data in contents.values()], pins)
-    return _nested_label(inventory, few[0]) if pins.tables is None else None
+    return objects.as_record(inventory, own[0], few) if pins.tables is None else None
 
 
 def _array_name(pair: Pair) -> str:
@@ -141,15 +142,6 @@ def _text_rule(own: list[Pair], contents: list[bytes], pins: Pins) -> Rule | Non
         return None
     is_class = len(set(contents)) < len(contents) and all(re.fullmatch(rb"[\w-]{1,40}", data) for data in contents)
     return Rule(field="label", kind="label") if is_class else Rule(field="text", kind="text", extra="ignore")
-
-
-def _nested_label(inventory: Inventory, path: str) -> Rule | None:
-    rule = Rule(table="*", format="record")
-    with suppress(TableError):
-        for name, cells in inventory.table(path, rule).columns.items():
-            if words.is_label_column(name.rpartition(".")[2]) and not re.match(r"[\[{]|$", cells[0]):
-                return replace(rule, columns={"label": name})
-    return None
 
 
 def _named_apart(found: _Joins) -> _Joins:

@@ -44,6 +44,10 @@ class Trail:
         self.questions.append(Question(text, answers, weight))
         return self.turn[1] if self.turn and self.turn[0] == len(self.questions) - 1 else 0
 
+    def affirms(self, likely: bool, weight: Weight, text: str, yes: str, no: str) -> bool:
+        """A question of yes or no, in which yes comes first if it is `likely`."""
+        return self.choose(weight, text, yes, no) == 0 if likely else self.choose(weight, text, no, yes) == 1
+
     def because(self, reason: str) -> None:
         self.reasons.append(reason)
 

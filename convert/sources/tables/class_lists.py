@@ -1,7 +1,7 @@
 """A file that names the classes in the order of their ids."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convert.sources.files.blobs import Blob
 from convert.sources.tables import annotations, nested
@@ -30,17 +30,16 @@ class Legend:
     def by_id(self, ids: set[int]) -> dict[int, str]:
         """The names, if all these ids have one. A bare list counts from 0, or from 1 where only that fits."""
         columns = [own for own in zip(*self.rows, strict=False) if len(set(own)) == len(own) and all(own)]
-        numbers = next((own for own in columns if all(map(str.isdecimal, own))), None)
-        names = next((own for own in columns if not all(map(str.isdecimal, own))), None)
-        if not ids or names is None:
-            return {}
-        if numbers:
-            found = dict(zip(map(int, numbers), names, strict=True))
-        elif 0 in ids or len(names) in ids:
-            found = dict(enumerate(names, 0 if 0 in ids else 1))
-        else:
-            return {}
-        return found if ids <= found.keys() and max(found) <= _MOST_ID else {}
+        numbered = [own for own in columns if all(map(str.isdecimal, own))]
+        worded = [own for own in columns if own not in numbered]
+        found = _numbered(worded[0], numbered, ids) if ids and worded else {}
+        return found if found and ids <= found.keys() and max(found) <= _MOST_ID else {}
+
+
+def _numbered(names: tuple[str, ...], numbers: list[tuple[str, ...]], ids: set[int]) -> dict[int, str]:
+    if numbers:
+        return dict(zip(map(int, numbers[0]), names, strict=True))
+    return dict(enumerate(names, 0 if 0 in ids else 1)) if 0 in ids or len(names) in ids else {}
 
 
 def _plain(label: str) -> str:
@@ -51,7 +50,7 @@ def read_legend(blob: Blob, encoding: str | None) -> Legend:
     """Raises TableError."""
     data = blob.read()
     if names := annotations.class_names(blob.name, data):
-        return Legend([[str(number), name] for number, name in enumerate(names)])
+        return Legend([[str(number), name] for number, name in enumerate(names)], ("id", "class"))
     text = decode(data, encoding)[0]
     if suffix(blob.name) == ".json":
         return _of_json(nested.loads(text))
@@ -79,6 +78,8 @@ def _rows(text: str, delimited: bool) -> list[list[str]]:
 
 def _of_json(document: object) -> Legend:
     """A list of names or of records, or an object from ids to names or from names to ids."""
+    if isinstance(document, dict) and (key := next(filter(words.is_class_names, document), None)):
+        return replace(legend := _of_json(document[key]), headings=(*legend.headings, "class"))
     if isinstance(document, dict) and len(document) == 1:
         return _of_json(*document.values())
     if isinstance(document, dict):
@@ -91,12 +92,24 @@ def _of_json(document: object) -> Legend:
     return Legend([[nested.cell(item)] for item in document])
 
 
+def _listed_in_json(blob: Blob, data: bytes, encoding: str | None) -> tuple[str, ...]:
+    """An export's classes in the order of their ids, or a list of names that counts from 0."""
+    if (form := annotations.recognise(blob.name, data)) and (classes := annotations.read(form, data).classes):
+        return classes
+    names = read_legend(blob, encoding).by_id({0})
+    if not names:
+        raise TableError("it does not list the names of classes from 0")
+    return tuple(names.get(number, str(number)) for number in range(max(names) + 1))
+
+
 def read_class_names(blob: Blob, encoding: str | None) -> tuple[str, ...]:
     """A labelling tool's own list, or a name on each line, perhaps after the line's number."""
     try:
         data = blob.read()
         if names := annotations.class_names(blob.name, data):
             return names
+        if suffix(blob.name) == ".json":
+            return _listed_in_json(blob, data, encoding)
         lines = [line.strip() for line in decode(data, encoding)[0].splitlines() if line.strip()]
     except TableError as error:
         raise DatasetError(f"{blob.name}: {error}. Mend it, or list the classes in the recipe.") from None

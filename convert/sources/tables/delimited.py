@@ -90,6 +90,10 @@ def as_table(rows: list[Row], header_line: int, skip: int, spaced: bool) -> Tabl
     header = header and _headings(header, {len(cells) for _, cells in body if not cells[0].startswith("#")})
     if spaced:
         header, body = _with_words_together(header, body)
+    return _columned(header, body)
+
+
+def _columned(header: list[str] | None, body: list[Row]) -> Table:
     widths = Counter(len(cells) for _, cells in body)
     width = len(header) if header else max(widths, key=widths.__getitem__, default=1)
     cells = list(zip_longest(*(cells for _, cells in body), fillvalue=""))

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote
 
-from convert.values.names import leaf, parent, stem
+from convert.sources.containers.signatures import PICTURE_SUFFIXES
+from convert.values.names import leaf, parent, stem, suffix
 from readers.schema import Array
 
-# An id that has been through a column of floats, a caption's number after its file, or a URL's query.
-_DRESSED = re.compile(r"([1-9]\d*|0)\.0+|(.+\.\w+)(?:#\d+|\?.*)")
+# An id that has been through a column of floats, or a file before a caption's number, a query or a colon.
+_DRESSED = re.compile(r"([1-9]\d*|0)\.0+|(.+\.\w+)(?:#\d+|\?.*|:)")
 _MARKS = str.maketrans(dict.fromkeys(",;|/\\\"'#?:[]{}<>=", " "))
 
 
@@ -18,8 +19,15 @@ def _normal(path: str) -> str:
     return path if path.isascii() else unicodedata.normalize("NFC", path)
 
 
+def _parts(cell: str) -> list[str]:
+    return [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [""]
+
+
 class Matcher:
-    def __init__(self, paths: Sequence[str]) -> None:
+    """With `ids`, numbers compare by value."""
+
+    def __init__(self, paths: Sequence[str], ids: bool = False) -> None:
+        self._ids = ids
         self.paths = [_normal(path) for path in paths]
         self._folders = {part for folder in set(map(parent, self.paths)) for part in folder.split("/")}
         self._by_name: dict[str, list[int]] = {}
@@ -55,8 +63,19 @@ class Matcher:
             return name
         if dressed := _DRESSED.fullmatch(name):
             name = dressed[1] or dressed[2]
+        name = name.replace("\xa0", " ")
         name = unquote(name) if "%" in name else self._without_zeros.get(name, name)
+        if self._ids and name.isdecimal():
+            name = name.lstrip("0") or "0"
+        elif name.endswith(self._other_suffixes):
+            name = stem(name)
         return name if name in self._by_name else None
+
+    @cached_property
+    def _other_suffixes(self) -> tuple[str, ...]:
+        """Pictures are often converted after their table was written, all to one format."""
+        own = {suffix(path) for path in self.paths}
+        return tuple({*PICTURE_SUFFIXES, ".dcm"} - own) if len(own) == 1 and own <= set(PICTURE_SUFFIXES) else ()
 
     @cached_property
     def _last_words(self) -> set[str]:
@@ -79,14 +98,14 @@ class Matcher:
             return only
         if (name := self.spelling(cell)) is None:
             return []
-        parts = [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")]
-        *folders, written = parts or [""]
+        *folders, written = _parts(cell)
         found = self._by_name[name]
         if len(found) > 1:
             found = self._by_parent.get((folders[-1] if folders else leaf(home), name), found)
         found = found if scope is None else [index for index in found if scope[index]]
-        if len(found) < 2 and not folders:
-            return found
+        return found if len(found) < 2 and not folders else self._best(found, folders, written, home)
+
+    def _best(self, found: list[int], folders: list[str], written: str, home: str) -> list[int]:
         scores = {index: self._score(index, folders, written, home) for index in found}
         best = max(scores.values(), default=None)
         # `dog/1.jpg` is not `cat/1.jpg`; but a folder that is not here at all is only where the files once were.

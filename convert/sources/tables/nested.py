@@ -15,7 +15,7 @@ from xml.parsers import expat
 from convert.sources.tables.table import Table, TableError
 from readers import limits
 
-_GAP = re.compile(r"(?:[\s,\x1e]|(?:#|//)[^\n]*)*")
+_GAP = re.compile(r"(?:[\s,\x1e]|(?:#|//|```)[^\n]*)*")
 _FILE_OR_ID = re.compile(r"\.\w{2,4}\d*$|[/\\]|^\d+$")
 _ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", re.IGNORECASE)
 _MOST_SECTIONS = 32
@@ -101,7 +101,7 @@ def xml_document(data: bytes) -> Any:
     repeated = {
         (parent.tag, tag) for parent in root.iter() for tag, n in Counter(c.tag for c in parent).items() if n > 1
     }
-    if len(root) == 1 and not any(map(len, root[0])):  # a table of one record
+    if len(root) == 1 and not repeated and not any(map(len, root[0])):  # a table of one record
         repeated.add((root.tag, root[0].tag))
     try:
         return _content(root, repeated)

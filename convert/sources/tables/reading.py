@@ -8,7 +8,7 @@ from convert.sources.containers.stored import Container
 from convert.sources.files.blobs import Blob
 from convert.sources.recipe import Rule
 from convert.sources.recipe_text import nearest
-from convert.sources.tables import annotations, nested, sheets
+from convert.sources.tables import annotations, nested, objects, sheets
 from convert.sources.tables.delimited import DELIMITERS, Row, as_table, decode, split_rows
 from convert.sources.tables.table import Table, TableError, cell_of
 from convert.values.names import suffix
@@ -27,6 +27,11 @@ def format_of(name: str) -> str:
 
 
 def read_table(content: Blob | Container, rule: Rule, encoding: str | None) -> Table:
+    table = _as_written(content, rule, encoding)
+    return objects.each(table, rule.each) if rule.each else table
+
+
+def _as_written(content: Blob | Container, rule: Rule, encoding: str | None) -> Table:
     if isinstance(content, Container):
         return _of_arrays(content, rule.at or "")
     form, data = rule.format or format_of(content.name), content.read()
@@ -45,6 +50,8 @@ def read_table(content: Blob | Container, rule: Rule, encoding: str | None) -> T
         known = ["text", "record", *_BY_SUFFIX.values(), *annotations.FORMATS]
         raise TableError(f"`format` cannot be {form!r}. The nearest are {nearest(form, known)}")
     text, used = decode(data, encoding)
+    if form == "json" and rule.many and text.strip() == "[]":  # a picture without objects
+        return Table({}, [])
     table = _place(json_tables(content.name, text), rule.at) if form == "json" else _of_text(text, rule)
     return replace(table, encoding=used)
 
@@ -105,11 +112,15 @@ def _of_rows(rows: list[Row], rule: Rule, spaced: bool) -> Table:
     if header is None and wanted and rows:
         top = [row for row in rows[:_TITLE_LINES] if row[0] > rule.skip] or rows
         header = max(top, key=lambda row: _most_named([row[1]], wanted))[0]
-    # R, among others, gives the column of row names no heading.
-    short = [cells for line, cells in rows if line == header and rule.key == 1]
-    if short and {len(cells) for line, cells in rows if line > (header or 0)} == {len(short[0]) + 1}:
-        rows = [(line, ["file", *cells] if line == header else cells) for line, cells in rows]
+    if header and rule.key == 1:
+        rows = _with_first_heading(rows, header)
     return as_table(rows, header or 0, rule.skip, spaced)
+
+
+def _with_first_heading(rows: list[Row], header: int) -> list[Row]:
+    """R, among others, gives the column of row names no heading."""
+    widths = {len(cells) for line, cells in rows if line > header}
+    return [(line, ["file", *own] if line == header and widths == {len(own) + 1} else own) for line, own in rows]
 
 
 def _of_arrays(container: Container, at: str) -> Table:

@@ -89,6 +89,9 @@ def recognise(name: str, data: bytes) -> str | None:
         with suppress(*_MISFITS):
             return via.kind_of(via.document(text(data, "replace")))
         return "via"  # reading it will say what is wrong
+    if label_studio.CSV_HEADER.match(head):
+        with suppress(*_MISFITS):
+            return label_studio.kind_of(label_studio.document(data))
     whole_lines = head if len(data) <= _HEAD else head.rpartition("\n")[0] or head.rpartition(" ")[0]
     return lines.kind_of(whole_lines) if name.lower().endswith(".txt") else None
 

@@ -1,5 +1,7 @@
-"""Label Studio's JSON and JSON-MIN exports. Predictions and cancelled annotations are not labels."""
+"""Label Studio's JSON, JSON-MIN and CSV exports. Predictions and cancelled annotations are not labels."""
 
+import csv
+import io
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -26,6 +28,8 @@ from convert.sources.tables.table import Table
 
 _PICTURE = re.compile(r"\.(?:jpe?g|png|bmp|gif|webp|tiff?|avif)(?:$|[?&])", re.IGNORECASE)
 _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "points", "rle")
+CSV_HEADER = re.compile(r"(?=[^\n]*\bannotation_id\b)(?=[^\n]*\bannotator\b)[^\n]*\blead_time\b")
+_JSON = re.compile(r'\[[{\]]|\{"')
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 Answers = dict[str, list[str]]
 
@@ -42,6 +46,15 @@ class _Annotation:
 def _picture(data: dict[str, Any]) -> str:
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
     return texts.get("image") or next((value for value in texts.values() if _PICTURE.search(value)), "")
+
+
+def document(data: bytes) -> Any:
+    """The CSV export is JSON-MIN with a row for each task."""
+    content = text(data)
+    if content.lstrip().startswith(("[", "{")):
+        return loads(content)
+    rows = csv.DictReader(io.StringIO(content, newline=""))
+    return [{key: loads(own) if _JSON.match(own) else own for key, own in sorted(row.items()) if own} for row in rows]
 
 
 def _annotations(document: Any) -> list[_Annotation]:
@@ -126,7 +139,7 @@ def _table(found: list[_Annotation], described: list[tuple[Cells, list[Cells]]],
 
 
 def regions(data: bytes) -> Table:
-    found = _annotations(loads(text(data)))
+    found = _annotations(document(data))
     key = label_key(answers for annotation in found for _, answers in annotation.regions)
     described = [
         (
@@ -139,7 +152,7 @@ def regions(data: bytes) -> Table:
 
 
 def choices(data: bytes) -> Table:
-    found = _annotations(loads(text(data)))
+    found = _annotations(document(data))
     key = label_key(annotation.whole for annotation in found)
     return _table(found, [({}, labelled(annotation.whole, key)) for annotation in found], "label")
 
