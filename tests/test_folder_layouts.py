@@ -81,6 +81,8 @@ PLAIN = {
     "{one,two}/{1..3}.png=mask": "train 6: image label(one two)",
     "{Rice/Rice,Rye/Rye}/{1,2}.png": "train 4: image label(Rice Rye)",
     "{real,fake}/00{0,1}/1.png": "train 4: image label(fake real)",
+    "{a,b}/0{0,1}_0{0,1}.png": "train 8: image label(a b)",
+    "grade{1,2}/images/{1,2}.png grade{1,2}/masks/{1,2}.png=mask": "train 4: image label(grade1 grade2) mask",
     # The level that is the class.
     "{photo,cartoon}/{cat,dog,owl}/1.png": "train 6: group image label(cat dog owl)",
     "subject{1,2}/{fist,palm}/1.png": "train 4: group image label(fist palm)",

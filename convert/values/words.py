@@ -67,6 +67,7 @@ DOMAINS = _set(
 )
 # What classes are numbered as, unlike videos or patients.
 KINDS = _set("character char letter")
+GRADES = _set("type grade stage level")
 # Only in a folder's name do these stand for a split.
 SPLIT_SPELLINGS = {
     **dict.fromkeys(_set("tr trn entrenamiento treino treinamento entrainement latih egitim 训练 训练集"), "train"),

@@ -163,6 +163,8 @@ def _are_scenes(names: list[str], places: set[tuple[str | None, str]]) -> bool:
     is_shared = len(places) > len(names)
     if not is_shared and len({split for split, _ in places}) > 1:
         return True
+    if words.has(names[0], words.LABELS | words.GRADES):
+        return False
     lettered = len({name[:-1] for name in names}) == 1 and words.has(names[0][:-1], words.FILLERS | words.PARTS)
     # `alley_1` is a take, and `001.albatross` a class.
     numbered = are_ids(names) or all(re.fullmatch(r"\d\d+|\D+\d.*", name) for name in names)

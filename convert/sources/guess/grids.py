@@ -181,7 +181,8 @@ def _are_distinctive(ids: list[str]) -> bool:
     counts = [re.fullmatch(r"(\d{1,12})\D*", own.removeprefix(start)) for own in ids]
     numbers = [int(count[1]) for count in counts if count]
     if len(numbers) < len(ids):
-        return len(ids) > 3 and min(map(len, ids)) > 3
+        # `00001_00002` is a count too, of tracks and their frames.
+        return len({re.sub(r"\d", "", own) for own in ids}) > 3 and min(map(len, ids)) > 3
     # Only the first names in the order of text are at hand, and those of a long count have gaps.
     return 3 < len(ids) < _NAMES and max(numbers) - min(numbers) > 3 * len(ids)
 
