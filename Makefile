@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+# Modules are compiled when they are first used, not all at installation, so their bytecode must be kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 SOURCES := cifar images hdf5
 FORMATS := memmap lmdb webdataset hdf5 parquet
