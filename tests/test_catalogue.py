@@ -22,7 +22,7 @@ def lines(*rows):
 
 @pytest.mark.parametrize("file", entries())
 def test_an_entry_is_valid_and_in_the_manual(file):
-    about = entries()[file]["catalogue"]
+    about = entries()[file]
     assert list(about) == ["name", "identify", "facts"] and all(about.values())
     assert recipe_of(file).samples
     paths = [path for wanted in about["identify"] for path in (wanted if isinstance(wanted, list) else [wanted])]

@@ -1,5 +1,6 @@
 """The catalogue: recipes for well-known datasets, each with the paths that identify it."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from functools import cache
@@ -8,24 +9,33 @@ from typing import Any
 
 from convert.sources.inventory import Inventory
 from convert.sources.recipe import Recipe
-from convert.sources.recipe_text import validated
+from convert.sources.recipe_text import parse
+
+_ABOUT = re.compile(r"^\[catalogue\]\n(.+?)\n\n", re.MULTILINE | re.DOTALL)
+
+
+@cache
+def _texts() -> dict[str, str]:
+    files = sorted(resources.files("convert.sources").joinpath("catalogue").iterdir(), key=lambda file: file.name)
+    return {file.name: file.read_text("utf-8") for file in files if file.name.endswith(".toml")}
 
 
 @cache
 def entries() -> dict[str, dict[str, Any]]:
-    """By file name, which is also their order of preference."""
-    files = sorted(resources.files("convert.sources").joinpath("catalogue").iterdir(), key=lambda file: file.name)
-    return {file.name: tomllib.loads(file.read_text("utf-8")) for file in files if file.name.endswith(".toml")}
+    """The `[catalogue]` tables by file name, which is also their order of preference.
+
+    Every conversion asks for them, so the recipes, which take far longer to parse, are left until one is needed.
+    """
+    return {file: tomllib.loads(_ABOUT.findall(text)[0]) for file, text in _texts().items()}
 
 
 def recipe_of(file: str) -> Recipe:
-    return validated({key: value for key, value in entries()[file].items() if key != "catalogue"}, file)
+    return parse(_ABOUT.sub("", _texts()[file]), file)
 
 
 def catalogued(inventory: Inventory) -> Iterator[tuple[str, Recipe]]:
     """The name and recipe of each entry whose identifying paths are all there."""
-    for file, document in entries().items():
-        about = document["catalogue"]
+    for file, about in entries().items():
         if all(_has(inventory, wanted) for wanted in about["identify"]):
             yield about["name"], recipe_of(file)
 
