@@ -25,7 +25,7 @@ def test_the_switch_interval_is_short_only_during_a_pass(dst, interval, monkeypa
     loader = readers.Loader(readers.open(dst), 2)
     for _ in loader:
         list(loader)
-        assert interval() == 0.0002
+        assert interval() == 0.0001
     assert interval() == 0.005
     assert {interval() for _ in readers.Loader(readers.open(dst), 2, transform=dict)} == {0.005}
     sys.setswitchinterval(0.001)

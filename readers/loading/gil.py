@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _USUAL_SECONDS = 0.005
-_PROMPT_SECONDS = 0.0002
+_PROMPT_SECONDS = 0.0001
 _passes: set[object] = set()
 
 
