@@ -102,6 +102,12 @@ def test_build_cannot_import_guess():
     assert not [module for module in reached if module.startswith("convert.sources.guess")]
 
 
+def test_no_function_that_reads_sources_is_too_complex():
+    cc_visit = need("radon.complexity").cc_visit
+    blocks = ((path, block) for path in ROOT.glob("convert/sources/**/*.py") for block in cc_visit(path.read_text()))
+    assert [f"{path.name}: {block.name}" for path, block in blocks if block.complexity > 15] == []
+
+
 def test_a_guess_only_appends_to_its_trail():
     guesses = set(ROOT.glob("convert/sources/guess/*.py")) - {ROOT / "convert/sources/guess/trail.py"}
     nodes = (node for path in guesses for node in ast.walk(ast.parse(path.read_text())))
