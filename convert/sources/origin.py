@@ -218,11 +218,14 @@ class Origin:
     def _paths(self, spell: Callable[[str], str]) -> list[str]:
         return [(f"{name}=" if name else "") + spell(path) for name in self._trees for path in self._parts[name]]
 
+    @cached_property
+    def _stamps(self) -> dict[str | None, str]:
+        trees = self._trees
+        return {name: trees[name].stamp() if name in trees else self._spooled[name][1] for name in self._parts}
+
     def stamp(self, linked: Iterable[str] | None = None) -> str:
         """Equal for the same files, unchanged. `linked` stands in for those that opening the source would find."""
-        parts = [
-            (name, self._trees[name].stamp() if name in self._trees else self._spooled[name][1]) for name in self._parts
-        ]
+        parts = list(self._stamps.items())
         others = self._linked if linked is None else {path: _file_stamp(path) for path in linked}
         return bytes_digest(ascii((parts, sorted(others.items()), self._function)).encode())
 
@@ -237,7 +240,7 @@ class Origin:
 
     def has_changed(self) -> bool:
         listed_again = (
-            list_tree(self._parts[name], self.scratch).stamp() != tree.stamp() for name, tree in self._trees.items()
+            list_tree(self._parts[name], self.scratch).stamp() != self._stamps[name] for name in self._trees
         )
         return any(listed_again) or any(_file_stamp(path) != stamp for path, stamp in self._linked.items())
 

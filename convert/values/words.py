@@ -1,6 +1,7 @@
 """What people's names for files, folders, columns and arrays conventionally mean. Every word list is here."""
 
 import re
+from functools import lru_cache
 
 from convert.values.names import SPLITS, stem
 
@@ -143,6 +144,7 @@ def of(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(_RUN_TOGETHER.sub(r"\1_", name))]
 
 
+@lru_cache(maxsize=1 << 16)  # each reading asks the same of every folder
 def has(name: str, wanted: frozenset[str]) -> bool:
     return not wanted.isdisjoint(of(name))
 

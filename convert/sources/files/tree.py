@@ -51,7 +51,7 @@ class Tree:
     """Paths are relative to `root` and use `/`. A file is at root/path unless it is one of `members`.
 
     `folders` holds the sorted file names of every folder, even an empty one, with junk left out. `archives` holds the
-    members of each unpacked archive in the order in which they were packed. `split` is set where the user named one.
+    members of each unpacked archive in the order in which they were packed.
     """
 
     name: str
@@ -63,7 +63,6 @@ class Tree:
     junk: int = 0
     warnings: list[str] = field(default_factory=list)
     status: dict[str, Status] = field(default_factory=dict)  # of the folders that have been examined
-    split: str | None = None
 
     def paths(self) -> Iterator[str]:
         return (join(folder, name) for folder, names in self.folders.items() for name in names)
