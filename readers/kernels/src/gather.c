@@ -3,7 +3,9 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { LABEL_DIGITS = 20, CACHE_LINE = 64, PREFETCH_BYTES = 4096, LOCATE_TOGETHER = 64 };
+enum { LABEL_DIGITS = 20, CACHE_LINE = 64, LOCATE_TOGETHER = 64 };
+/* Values up to SHORT_VALUE are over before the processor would prefetch them by itself. Distances are in values. */
+enum { SHORT_VALUE = 16384, NEAR = 2, FAR = 8 };
 
 #if defined(__x86_64__) && defined(__ELF__)
 /* Builds of xxHash that choose their vector instructions at run time do so under this name. */
@@ -181,8 +183,22 @@ static bool join_pieces(const Span *span, uint8_t *target) {
     return true;
 }
 
+/* Copy a value, and meanwhile fetch one that is soon to follow, and the memory that the next will go to. */
+static void copy_ahead(uint8_t *target, const Span *span, const Span *later) {
+    int64_t done = 0, size = span->size;
+    const uint8_t *source = at(span->address);
+    for (int64_t both = size < later->size ? size : later->size; size <= SHORT_VALUE && done + CACHE_LINE <= both;
+         done += CACHE_LINE) {
+        __builtin_prefetch(at(later->address + done), 0, 2);
+        __builtin_prefetch(at((intptr_t)target + size + done), 1);
+        memcpy(target + done, source + done, CACHE_LINE);
+    }
+    if (done < size)
+        memcpy(target + done, source + done, (size_t)(size - done));
+}
+
 /* Without a target, the value is hashed where it lies. With one, the copy is hashed: that is what the caller gets. */
-static Outcome copy_value(const Form *form, Span *span, uint8_t *target, bool check) {
+static Outcome copy_value(const Form *form, Span *span, const Span *later, uint8_t *target, bool check) {
     const void *value = target ? target : at(span->address);
     int64_t label;
     if (form->is_decimal) {
@@ -192,30 +208,27 @@ static Outcome copy_value(const Form *form, Span *span, uint8_t *target, bool ch
     } else if (span->scattered) {
         if (!target || !join_pieces(span, target))
             return OUTSIDE;
-    } else if (target && span->size) {
-        memcpy(target, at(span->address), (size_t)span->size);
+    } else if (target) {
+        copy_ahead(target, span, later);
     }
     span->residue = check ? span->residue ^ hash_bytes(value, (size_t)span->size) : 0;
     return DONE;
-}
-
-static void prefetch(const Span *span) {
-    for (int64_t offset = 0; offset < span->size && offset < PREFETCH_BYTES; offset += CACHE_LINE)
-        __builtin_prefetch(at(span->address + offset));
 }
 
 Outcome copy_values(void *argument) {
     Batch *batch = argument;
     for (const Column *column = batch->columns; column < batch->columns + batch->fields; column++) {
         uint8_t *next = column->packed;
-        size_t ahead = batch->count && column->spans[0].size > 4 * CACHE_LINE ? 2 : 16;
         for (size_t row = 0; row < batch->count; row++) {
             Span *span = &column->spans[row];
             batch->row = row;
-            if (row + ahead < batch->count)
-                prefetch(span + ahead);
+            if (row + FAR < batch->count) { /* finding a page takes longer than reading from it */
+                __builtin_prefetch(at(span[FAR].address), 0, 2);
+                __builtin_prefetch(at(span[FAR].address + span[FAR].size - 1), 0, 2);
+            }
+            uint8_t *target = column->separate ? column->separate[row] : next;
             Outcome outcome =
-                copy_value(column->form, span, column->separate ? column->separate[row] : next, batch->check);
+                copy_value(column->form, span, row + NEAR < batch->count ? span + NEAR : span, target, batch->check);
             if (outcome != DONE)
                 return outcome;
             batch->mismatches += span->residue != 0;
