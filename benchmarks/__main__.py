@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import time
 from pathlib import Path
 
 from benchmarks import (
@@ -22,6 +23,8 @@ from benchmarks.data import Data
 
 SECTIONS = {
     "loaders": [peers.loaders],
+    "numpy": [peers.without_kernels],
+    "release": [peers.earlier_release],
     "storage": [peers.storage],
     "reading": [reading.epochs, reading.formats, reading.many_shards, reading.frameworks],
     "threads": [threads.beside_python, threads.gil_share, threads.scaling],
@@ -45,17 +48,20 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="a folder of ImageNet-sized JPEGs, which are copied many times")
     parser.add_argument("--peers", type=Path, help="the python of an environment that has ffcv, litdata or torchvision")
     parser.add_argument("--work", type=Path, default=Path("out/benchmarks"), help="where to put up to 55 GB of files")
+    parser.add_argument("--release", type=Path, help="a checkout of an earlier release, for the section `release`")
+    parser.add_argument("--print-only", action="store_true", help="leave the docs as they are")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {', '.join(unknown)}")
     arguments.work.mkdir(parents=True, exist_ok=True)
     for package in ("convert", "readers"):  # as they are once installed
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
-    data = Data(arguments.work.absolute(), arguments.cifar, arguments.photos, arguments.peers)
+    data = Data(arguments.work.absolute(), arguments.cifar, arguments.photos, arguments.peers, arguments.release)
     for section in arguments.sections or list(SECTIONS)[:-1]:
+        began = time.monotonic()
         figures = [figure for benchmark in SECTIONS[section] for figure in benchmark(data)]
-        print(f"\n{section}\n{report.table(figures)}", flush=True)
-        if data.real_cifar and data.real_photos:
+        print(f"\n{section} ({time.monotonic() - began:.0f} s)\n{report.with_targets(figures)}", flush=True)
+        if data.real_cifar and data.real_photos and not arguments.print_only:
             report.write_docs(section, figures)
 
 

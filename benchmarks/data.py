@@ -25,6 +25,7 @@ class Data:
     real_cifar: Path | None
     real_photos: Path | None
     peers: Path | None
+    release: Path | None
 
     def made(self, name: str) -> tuple[Path, bool]:
         """A path in the work folder, and whether it still has to be made."""

@@ -1,15 +1,18 @@
 """Shuffled epochs side by side with other loaders, each at its best number of workers."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.data import Data
 from benchmarks.harness import MB, Figure, medians, ratio, run
+from readers import kernels
 from readers.loading.machine import cores
 
 _SCRIPT = Path(__file__).with_name("contenders.py")
@@ -26,10 +29,12 @@ TASKS = {
 class _Contender:
     """A loader waiting in its own process, so that all can take turns an epoch at a time."""
 
-    def __init__(self, stack: ExitStack, python: Any, *arguments: Any) -> None:
+    def __init__(self, stack: ExitStack, python: Any, *arguments: Any, **variables: str) -> None:
         command = [python, "-W", "ignore", "-P", _SCRIPT, *map(str, arguments)]
         self._process = stack.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | variables
+            )
         )
         self.start = self._reply()
 
@@ -41,12 +46,16 @@ class _Contender:
         return self._reply()["rate"]
 
 
+def _source(data: Data, task: str) -> Path:
+    return data.photos(2560) if task == "jpeg" else data.cifar
+
+
 def loaders(data: Data) -> Iterator[Figure]:
     python = data.peers or Path(sys.executable)
     probe = "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]))"
     installed = run(python, "-c", probe, *_NAMES).output.split()
     for task, (title, targets) in TASKS.items():
-        source = data.photos(2560) if task == "jpeg" else data.cifar
+        source = _source(data, task)
         runners = {"dsferry": (sys.executable, data.converted(source, "memmap"))}
         runners |= {name: (python, source) for name in targets if name in installed}
         with ExitStack() as stack:
@@ -60,6 +69,27 @@ def loaders(data: Data) -> Iterator[Figure]:
             yield ratio(title, rates["dsferry"], _NAMES[name], rates[name], "/s", least=targets[name])
         if len(runners) == 1:
             yield Figure(title, f"{rates['dsferry']:,.0f}/s", "no peer is installed")
+
+
+def _numpy_against(data: Data, name: str, least: float, **variables: str) -> Iterator[Figure]:
+    """Our numpy path against our loader as it runs with `variables` in its environment."""
+    for task in ("checked", "augmented", "jpeg"):
+        path = data.converted(_source(data, task), "memmap")
+        with ExitStack() as stack:
+            start = partial(_Contender, stack, sys.executable, "dsferry", task, path, data.work, cores())
+            rates = medians({"numpy": start(DSFERRY_KERNELS="numpy").rate, name: start(**variables).rate}, rounds=3)
+        yield ratio(f"{TASKS[task][0]}, by numpy", rates["numpy"], name, rates[name], "/s", least=least)
+
+
+def without_kernels(data: Data) -> Iterator[Figure]:
+    if kernels.compiled:
+        yield from _numpy_against(data, "the kernels", 0)
+
+
+def earlier_release(data: Data) -> Iterator[Figure]:
+    """The target leaves a twentieth for the difference between two runs of the same code."""
+    if data.release:
+        yield from _numpy_against(data, "the release", 0.95, PYTHONPATH=str(data.release), DSFERRY_KERNELS="numpy")
 
 
 def _trial(*arguments: Any) -> dict[str, float]:

@@ -9,15 +9,25 @@ from benchmarks.harness import Figure
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+def _cells(figure: Figure) -> list[str]:
+    return [figure.what, figure.ours, figure.reference, figure.ratio]
+
+
 def table(figures: Sequence[Figure]) -> str:
-    rows = ["| | dsferry | against | ratio | target |", "|---|--:|--:|--:|---|"]
-    for item in figures:
-        target = item.target + (" (**missed**)" if item.met is False else "")
-        rows.append(f"| {item.what} | {item.ours} | {item.reference} | {item.ratio} | {target} |")
-    return "\n".join(rows)
+    """In Markdown, for the docs."""
+    rows = [f"| {' | '.join(_cells(figure))} |" for figure in figures]
+    return "\n".join(["| | dsferry | against | ratio |", "|---|--:|--:|--:|", *rows])
+
+
+def with_targets(figures: Sequence[Figure]) -> str:
+    """In aligned columns, for the terminal."""
+    rows = [[*_cells(figure), figure.target + " MISSED" * (figure.met is False)] for figure in figures]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def write_docs(section: str, figures: Sequence[Figure]) -> None:
+    """Replace what stands between the section's markers, if the page has them."""
     page = DOCS / "benchmarks.md"
     pattern = re.compile(rf"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
     page.write_text(pattern.sub(lambda match: f"{match[1]}{table(figures)}\n{match[2]}", page.read_text()))
