@@ -41,7 +41,7 @@ def catalogued(inventory: Inventory) -> Iterator[tuple[str, Recipe]]:
 
 
 def _has(inventory: Inventory, wanted: str | list[str]) -> bool:
-    """A file, a folder if it ends in a slash, or any of a list. They are literal, so that the source is not searched."""
+    """A file, a folder if it ends in a slash, or any of a list. They are literal, so the source is not searched."""
     if isinstance(wanted, list):
         return any(_has(inventory, path) for path in wanted)
     tree, wrappers = inventory.tree, inventory.wrappers
