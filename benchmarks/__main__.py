@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks import (
+    changing,
     cold,
     containers,
     conversion,
@@ -33,6 +34,7 @@ SECTIONS = {
     "verify": [conversion.verification],
     "sources": [conversion.awkward_hdf5, conversion.listing, planning.many_classes, planning.unmatched_rows],
     "containers": [containers.containers],
+    "changing": [changing.updates, changing.comparison],
     "resuming": [resuming.repeated_shards],
     "cold": [cold.disk],
     "s3": [remote.s3],

@@ -33,7 +33,7 @@ class Flag:
 def _formats() -> tuple[str, ...]:
     from readers.formats import FORMATS
 
-    return tuple(FORMATS)
+    return (*FORMATS, "images")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,13 @@ class Declared:
     """A bool is a switch, spelled --no-NAME if it defaults to True. A tuple is repeatable. --help keeps this order."""
 
     to: Annotated[
-        str, Flag("output", "memmap (the default), lmdb, webdataset, hdf5 or parquet.", "FORMAT", choices=_formats)
+        str,
+        Flag(
+            "output",
+            "memmap (the default), lmdb, webdataset, hdf5, parquet, or images for a folder of pictures.",
+            "FORMAT",
+            choices=_formats,
+        ),
     ] = "memmap"
     shard_size: Annotated[
         int | str | None, Flag("output", "About how large a shard is. Default: 256MiB.", "SIZE|none")
@@ -84,6 +90,10 @@ class Declared:
     label_column: Annotated[str | None, Flag("source", "The table's column of labels, or none.", "NAME")] = None
     label_regex: Annotated[
         str | None, Flag("source", r"Take the label from group 1 of a search in the file's name: '_(\d+)\.png$'.", "RE")
+    ] = None
+    classes: Annotated[
+        str | None,
+        Flag("source", "Set the class ids: a name on each line, from class 0.", "FILE", recorded=False, is_path=True),
     ] = None
     field: Annotated[
         tuple[str, ...], Flag("source", "Pick, rename and type a field. Repeatable.", "NAME[:KIND]=SOURCE")

@@ -4,8 +4,11 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from convert import export
 from convert.changes import versions
 from convert.changes.datasets import compare_datasets
 from convert.commands.verify import check_dataset
@@ -21,7 +24,7 @@ from convert.reports import ConvertReport, VerificationError, summarise
 from convert.shards import journal
 from convert.shards.execution import write_shards
 from convert.shards.written import Written
-from convert.sources.origin import Origin, SourceSpec, refuse_overlap
+from convert.sources.origin import Origin, SourceSpec, lone_dataset, refuse_overlap
 from convert.values.classes import classes_of
 from convert.values.columns import Source
 from convert.writers import writer_for
@@ -37,8 +40,9 @@ def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **
 
     Args:
         src: a path, glob or URL; a list of them; a Python dataset or iterable; or a dict of any of those by split.
+            Converted datasets in a list are merged.
         dst: a new or empty folder, or a URL.
-        to: memmap, lmdb, webdataset, hdf5 or parquet.
+        to: memmap, lmdb, webdataset, hdf5 or parquet; or images, for a folder of pictures.
         options: the flags of `dsferry convert`, such as `shard_size="1GiB"`, `resize=256` or `verify=True`.
             `--from` is `from_`, `--no-exif` is `exif=False`, `--no-catalogue` is `catalogue=False`,
             `recipe` is a recipe's path or its TOML text, and `map` may be a function.
@@ -50,6 +54,8 @@ def convert(src: SourceSpec, dst: str | os.PathLike[str], to: str = "memmap", **
 
 
 def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer: Observer) -> ConvertReport:
+    if options.to == "images":
+        return _export(src, dst, options, observer)
     destination = open_destination(dst)
     writer_for(options.to).check_available(options)
     refuse_overlap(src, destination.root, options.scratch)
@@ -62,7 +68,7 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
             if options.verify:
                 _verify(destination, destination.root, origin, recorder)
             commit.discard_work(destination)
-            return _report(destination, options, recorder, began, None)
+            return _report(destination.root, options, recorder, began, None)
 
         source = _open_source(origin, recorder)
         intent = journal.Intent(origin.stamp(), options.recorded(), recipe=origin.recipe)
@@ -72,7 +78,7 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
             recorder.warn(message)
 
         facts = {"kind": source.kind, "dropped": written.dropped(), "modes": written.modes()}
-        if options.map is not None:  # the stored fields may not show the ids that the function was given
+        if options.map is not None or options.classes:  # the ids that the source must be given again
             facts["classes"] = classes_of(source.splits)
         records = {"source": origin.record() | facts, "options": intent.options, "attributes": source.attributes}
         files = skipped_file(written.skipped()) | versions.of_conversion(written, code)
@@ -81,7 +87,26 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
             _verify(destination, destination.location(commit.PENDING), origin, recorder)
         _warn_of_moves(destination, pending, recorder)
         commit.publish(destination, pending)
-        return _report(destination, options, recorder, began, written)
+        return _report(destination.root, options, recorder, began, written)
+
+
+def _export(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer: Observer) -> ConvertReport:
+    """Anything but a dataset as it stands is converted first, in scratch space."""
+    destination, began, recorder = export.open_folder(dst), time.monotonic(), Recorder(observer)
+    refuse_overlap(src, destination.root, options.scratch)
+    with holding(destination, options) as scratch:
+        commit.discard_work(destination)
+        root = lone_dataset(src)
+        if root is None or options.given().keys() - {"to", "verify", "overwrite", "workers", "scratch"}:
+            root = run(src, f"{scratch}/dataset", replace(options, to="memmap", scratch=None), recorder).destination
+        store, folder = Store(root), Path(destination.location(commit.PENDING))
+        export.export(store, folder, recorder)
+        if options.verify:
+            _verify(destination, root, Origin(folder, export.options_to_read_back(store), scratch), recorder)
+        destination.move([(f"{commit.PENDING}/{name}", name) for name in os.listdir(folder)])
+        commit.discard_work(destination)
+        report = _report(root, options, recorder, began, None)
+        return replace(report, destination=destination.root, format="images", up_to_date=False)
 
 
 @contextmanager
@@ -165,10 +190,8 @@ def _warn_of_moves(destination: Destination, pending: Manifest, observer: Observ
             )
 
 
-def _report(
-    destination: Destination, options: Options, recorder: Recorder, began: float, written: Written | None
-) -> ConvertReport:
-    store = Store(destination.root)
+def _report(root: str, options: Options, recorder: Recorder, began: float, written: Written | None) -> ConvertReport:
+    store = Store(root)
     return ConvertReport(
         destination=store.root,
         format=store.manifest.format,

@@ -49,6 +49,7 @@ LAYERS = [
     "convert.publish",
     "convert.shards",
     "convert.changes",
+    "convert.export",
     "convert.commands.verify",
     "convert.pipeline",
     "convert.commands",

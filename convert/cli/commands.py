@@ -34,7 +34,8 @@ def dsferry() -> None:
 def convert(src: tuple[str, ...], dst: str, as_json: bool, **given: Any) -> int:
     r"""Convert SRC into a dataset at DST.
 
-    A SRC is a file, folder, archive, glob or URL, or SPLIT=PATH. If it is interrupted, the same command resumes it.
+    A SRC is a file, folder, archive, glob or URL, or SPLIT=PATH. Several converted datasets are merged.
+    If it is interrupted, the same command resumes it.
 
     Examples:
 

@@ -64,17 +64,20 @@ def conversion(report: ConvertReport) -> None:
         ]
         for name, split in report.splits.items()
     ]
-    table(rows)
+    is_dataset = report.format != "images"
+    table(rows if is_dataset else [row[:2] for row in rows])
     say("Fields:")
     fields({name: split.fields for name, split in report.splits.items()})
     if report.dropped:
         say(f"--map dropped {counted(report.dropped, 'sample')}.")
     if report.skipped:
-        say(f"Skipped {counted(len(report.skipped), 'bad sample')}, all listed in skipped.jsonl:")
+        listing = ", all listed in skipped.jsonl" if is_dataset else ""
+        say(f"Skipped {counted(len(report.skipped), 'bad sample')}{listing}:")
         table([[item.split, item.key or f"sample {item.index}", item.reason] for item in report.skipped[:_MOST_SHOWN]])
-    say("Read it:")
-    name, first = next(iter(report.splits.items()))
-    code(with_readers(report.destination, name, first.fields))
+    if is_dataset:
+        say("Read it:")
+        name, first = next(iter(report.splits.items()))
+        code(with_readers(report.destination, name, first.fields))
 
 
 def _place(problem: Problem) -> str:

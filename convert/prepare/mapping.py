@@ -41,12 +41,25 @@ def apply(sample: Described, options: Options, row: int, log: BatchLog) -> Descr
             except MismatchError as error:
                 raise DatasetError(f"{log.name(row)}: --map gave field {name!r}, but {error}.") from None
     _check_boxes(sample, mapped, options, row, log)
-    return _without_false_masks(mapped, sample)
+    return _without_false_masks(_with_renamed_labels(mapped, sample, row, log), sample)
 
 
 def _expect_fields(result: Any, where: str) -> None:
     if not isinstance(result, Mapping) or not result:
         raise DatasetError(f"{where}: --map must return a dict of fields or None, not {result!r:.40}.")
+
+
+def _with_renamed_labels(mapped: Described, sample: Described, row: int, log: BatchLog) -> Described:
+    """A label that comes back under another name keeps its classes. If that is chance, the next sample shows it."""
+    gone = [(field, value) for name, (field, value) in sample.items() if field.classes and name not in mapped]
+    found = dict(mapped)
+    for name, (field, value) in mapped.items():
+        if field.kind == "label" and name not in sample:
+            classes = {was.classes for was, old in gone if was.kind == "label" and old == value}
+            found[name] = replace(field, classes=classes.pop() if len(classes) == 1 else None), value
+        elif field.kind == "label" and sample[name][0].classes and not field.classes:
+            log.lose(row, f"--map changed {name!r}, so its class names were dropped (--classes can name the result's)")
+    return found
 
 
 def _without_false_masks(mapped: Described, sample: Described) -> Described:

@@ -15,7 +15,7 @@ from convert import __version__
 from convert.options import Options
 from convert.sources import recipe_text
 from convert.sources.carving import carve
-from convert.sources.containers.python import spool_samples
+from convert.sources.containers.python import spool_splits
 from convert.sources.doubt import Request, accepted, decide
 from convert.sources.files.listing import expand, list_tree
 from convert.sources.files.spool import spool_column
@@ -23,9 +23,11 @@ from convert.sources.files.tree import Tree
 from convert.sources.guess import Trail
 from convert.sources.inventory import RECIPE_NAME
 from convert.sources.ledger import NoMatchError
+from convert.sources.merging import Named, is_dataset, merged, sort_out
 from convert.sources.opening import Opening, given_recipe, uses_catalogue
 from convert.sources.readings import Reading, Readings
 from convert.sources.recipe import Recipe, RecipeError
+from convert.sources.relabelling import class_list, with_fixes, with_listed_classes
 from convert.values.classes import Classes, with_classes
 from convert.values.columns import Source, Split
 from readers.digests import bytes_digest
@@ -67,6 +69,12 @@ def _named_locations(src: SourceSpec) -> list[str]:
     return [location for part in _parts(src).values() if _patterns(part) for location in expand(part)]
 
 
+def lone_dataset(src: SourceSpec) -> str | None:
+    """The converted dataset that is the whole source, if one is."""
+    locations = _named_locations(src)
+    return locations[0] if list(_parts(src)) == [None] and len(locations) == 1 and is_dataset(locations[0]) else None
+
+
 def refuse_overlap(src: SourceSpec, destination: str | None, scratch: str | None) -> None:
     def real(location: str) -> str:
         return (location if is_url(location) else os.path.realpath(location)).rstrip("/") + "/"
@@ -90,7 +98,8 @@ class Origin:
 
     `code` stands for the --map function. `replayed` is a dataset's stored recipe, which has the flags written in.
     Commands that are offered write `to` there. To one who is only `looking`, a join that failed is a warning.
-    `classes` are those that have their ids already.
+    `classes` are those that have their ids already. Converted datasets that are named beside other sources are merged
+    with them; the recipe is that of the rest.
     """
 
     def __init__(
@@ -109,17 +118,26 @@ class Origin:
         self._looking, self._classes = looking, classes or {}
         self.is_replayed = False  # whether the stored recipe was taken up
         self._stated = given_recipe(options)
-        self._parts = _parts(src)
-        self._trees: dict[str | None, Tree] = {}
-        self._spooled: dict[str | None, tuple[Source, str]] = {}
+        self._class_list = class_list(options, scratch)
+        self._named, self._parts = _parts(src), _parts(src)
+        self._before: list[Origin] = []
+        self._after: list[Origin] = []
+        for name, part in self._named.items():
+            if _patterns(part) and options.from_ in (None, "dataset"):
+                self._set_datasets_apart(name, part)
+        self._trees = {name: list_tree(part, scratch) for name, part in self._parts.items() if _patterns(part)}
+        objects = {name: part for name, part in self._parts.items() if name not in self._trees}
+        self._spooled = spool_splits(objects, scratch, options)
         self._linked: dict[str, str] = {}
         self._listing: str | None = None
-        for name, part in self._parts.items():
-            if _patterns(part):
-                self._trees[name] = list_tree(part, scratch)
-            else:
-                self._spooled[name] = spool_samples(part, name or "train", scratch, options.mode)
         self.name = ", ".join(tree.name for tree in self._trees.values()) or "the Python source"
+
+    def _set_datasets_apart(self, name: str | None, patterns: list[str]) -> None:
+        before, self._parts[name], after = sort_out(patterns)
+        # Flags that say how to read a source are for the one that is not a dataset, if there is one.
+        alike = Options(field=self.options.field if after and is_dataset(self._parts[name][0]) else ())
+        self._before += [Origin({name: own} if name else own, alike, self.scratch) for own in before]
+        self._after += [Origin({name: own} if name else own, alike, self.scratch) for own in after]
 
     def _open(self, stated: Recipe | None) -> Opening:
         parts = {name: self._trees.get(name) or self._spooled[name][0] for name in self._parts}
@@ -193,8 +211,20 @@ class Origin:
 
     @cached_property
     def whole(self) -> Source:
-        """Before --split carves it."""
-        return with_classes(self.reading.source, self._classes)
+        """Merged and relabelled, but not yet carved by --split."""
+        options, members = self.options, []
+        for origin in (*self._before, self, *self._after):
+            source = origin.reading.source
+            if self._class_list:
+                source = with_listed_classes(source, self._class_list, str(options.classes))
+            members.append(Named(origin.name, with_classes(source, self._classes)))
+        whole = merged(members, bool(options.size)) if members[1:] else members[0].source
+        is_fixed = options.tables and self.reading.source.kind == "dataset"
+        return with_fixes(whole, options, self.scratch) if is_fixed else whole
+
+    @property
+    def _all_trees(self) -> list[Tree]:
+        return [tree for origin in (*self._before, self, *self._after) for tree in origin._trees.values()]
 
     @cached_property
     def source(self) -> Source:
@@ -203,7 +233,7 @@ class Origin:
 
     @property
     def is_local(self) -> bool:
-        return not any(is_url(tree.root) for tree in self._trees.values())
+        return not any(is_url(tree.root) for tree in self._all_trees)
 
     @property
     def recipe(self) -> str:
@@ -216,7 +246,7 @@ class Origin:
         return bytes_digest(ascii((__version__, asked, recipe)).encode())
 
     def _paths(self, spell: Callable[[str], str]) -> list[str]:
-        return [(f"{name}=" if name else "") + spell(path) for name in self._trees for path in self._parts[name]]
+        return [(f"{name}=" if name else "") + spell(path) for name in self._trees for path in self._named[name]]
 
     @cached_property
     def _stamps(self) -> dict[str | None, str]:
@@ -226,17 +256,20 @@ class Origin:
     def stamp(self, linked: Iterable[str] | None = None) -> str:
         """Equal for the same files, unchanged. `linked` stands in for those that opening the source would find."""
         parts = list(self._stamps.items())
+        parts += [(None, origin.stamp()) for origin in self._before + self._after]
+        parts += [("--classes", name) for name in self._class_list]
         others = self._linked if linked is None else {path: _file_stamp(path) for path in linked}
         return bytes_digest(ascii((parts, sorted(others.items()), self._function)).encode())
 
     def listing(self, linked: Iterable[str]) -> str | None:
         """Like `stamp`, but it is equal only if no file was touched at all. None if that cannot be known."""
         try:
-            trees = [*self._trees.values(), *(list_tree([path], "") for path in sorted(linked))]
+            trees = [*self._all_trees, *(list_tree([path], "") for path in sorted(linked))]
         except DatasetError:
             return None
         versions = [tree.version() for tree in trees]
-        return None if None in versions else bytes_digest(ascii((__version__, self.stamp(()), versions)).encode())
+        facts = (__version__, self._function, list(self._parts), [stamp for _, stamp in self._spooled.values()])
+        return None if None in versions else bytes_digest(ascii((facts, versions)).encode())
 
     def has_changed(self) -> bool:
         listed_again = (

@@ -36,7 +36,8 @@ class Pins:
     def expect_applicable(self, kind: str, where: str) -> None:
         given = {"sample_axis": self.axis, "labels": self.tables, "label_column": self.label_column}
         for name, value in given.items():
-            if value is not None and kind != "arrays" and (kind != "images" or name == "sample_axis"):
+            takers = ("arrays",) if name == "sample_axis" else ("arrays", "images", "dataset")
+            if value is not None and kind not in takers:
                 raise DatasetError(f"{where}: {flag(name)} does not apply to this source, which is {kind}.")
 
 

@@ -68,12 +68,14 @@ class FieldSpec(_Part, frozen=True, kw_only=True):
     shape: tuple[Count, ...] | None = None
     axes: tuple[Count, ...] | None = None
     channels: tuple[Count, ...] | None = None
+    dtype: str | None = None
     kind: Kind | None = None
     classes: str | tuple[str, ...] | None = None
     first: Count = 0
     role: Literal["picture", "volume"] | None = None
     boxes: Literal["xyxy", "xywh", "cxcywh"] | None = None
     unit: Literal["pixels", "relative", "percent"] = "pixels"
+    parallel: tuple[str, ...] = ()
 
 
 class Raw(_Part, frozen=True, kw_only=True):

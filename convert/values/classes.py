@@ -1,6 +1,5 @@
 """Giving labels the ids of a known list of classes, by name."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,14 +25,10 @@ def classes_of(splits: Mapping[str, Split]) -> dict[str, list[str]]:
     return {field.name: list(field.classes) for split in splits.values() for field in split.fields if field.classes}
 
 
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
-
-
 def extended(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
     """`known`, and after them those of `names` that are new."""
-    there = set(map(_composed, known))
-    return (*known, *(name for name in names if _composed(name) not in there))
+    there = set(map(labels.composed, known))
+    return (*known, *(name for name in names if labels.composed(name) not in there))
 
 
 def with_classes(source: Source, known: Classes) -> Source:
@@ -66,8 +61,8 @@ def with_more_classes(field: Field, classes: tuple[str, ...]) -> Field:
 
 
 def _places(names: Sequence[str], classes: Sequence[str]) -> Array:
-    places = {_composed(name): at for at, name in reversed(list(enumerate(classes)))}
-    return np.array([places[_composed(name)] for name in names], np.int64)
+    places = {labels.composed(name): at for at, name in reversed(list(enumerate(classes)))}
+    return np.array([places[labels.composed(name)] for name in names], np.int64)
 
 
 def _named(entry: Entry, classes: tuple[str, ...]) -> Entry:

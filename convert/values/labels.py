@@ -37,7 +37,7 @@ def integer_ids(names: Iterable[str]) -> dict[str, int] | None:
     return {name: int(text) for name, text in digits.items()} if unique else None
 
 
-def _composed(text: str) -> str:
+def composed(text: str) -> str:
     """macOS spells accents apart from their letters, so the same name can arrive in two forms."""
     return unicodedata.normalize("NFC", text)
 
@@ -50,10 +50,10 @@ def encode(told: set[str], known: set[str]) -> Encoding:
     numbers = integer_ids(told)
     if numbers is not None and not known:
         return Encoding(numbers, None, [])
-    spelling = {_composed(text): text for text in sorted(known)}
+    spelling = {composed(text): text for text in sorted(known)}
     if numbers and not told <= known:
         return _beside_folders(numbers, encode(set(), known))
-    spelled = {text: spelling.get(_composed(text), _composed(text)) for text in told | known}
+    spelled = {text: spelling.get(composed(text), composed(text)) for text in told | known}
     classes = tuple(sorted(set(spelled.values())))
     ids = {text: number for number, text in enumerate(classes)}
     return Encoding({text: ids[form] for text, form in spelled.items()}, classes, _suspicions(classes) if told else [])
@@ -71,8 +71,8 @@ def _beside_folders(numbers: dict[str, int], folders: Encoding) -> Encoding:
 
 def encode_as(texts: set[str], classes: Sequence[str], first: int, where: str) -> Encoding:
     """Each text is one of `classes`, or its number counted from `first`."""
-    places = {_composed(name): number for number, name in reversed(list(enumerate(classes)))}
-    ids = {text: places[_composed(text)] for text in texts if _composed(text) in places}
+    places = {composed(name): number for number, name in reversed(list(enumerate(classes)))}
+    ids = {text: places[composed(text)] for text in texts if composed(text) in places}
     if len(ids) < len(texts) and (numbers := integer_ids(texts - ids.keys())):
         numbers = integer_ids(texts) or numbers
         expect_in_range(min(numbers.values()), max(numbers.values()), classes, where, first)

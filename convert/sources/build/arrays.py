@@ -13,16 +13,20 @@ from convert.values import labels
 from convert.values.columns import Bad, Column, Converted, Entry, image_files, label
 from convert.values.conversions import as_bytes, as_text, each
 from convert.values.fields import has_shape_of
-from readers.schema import PICTURE_KINDS, Field, Role, Values, is_picture_shape
+from readers.schema import DTYPES, PICTURE_KINDS, Field, Role, Values, is_picture_shape
 
 
 def settled(name: str, spec: FieldSpec, entry: Entry, by_default: bool) -> Entry:
     field, column = _rearranged(spec, (replace(entry[0], name=name), entry[1]))
+    if spec.dtype:
+        field, column = _with_dtype((field, column), spec.dtype)
     kind = spec.kind or (default_kind(field) if by_default else field.kind)
     if kind != field.kind:
         field, column = _retyped((field, column), kind)
     if spec.role:
         field = _with_role(field, spec.role)
+    if spec.boxes and not field.role:
+        field = _as_boxes(field, spec)
     if spec.first and field.is_blob:
         raise RecipeError(f"[fields.{name}]: `first` is for numbers, and it is {field.describe()}.")
     if spec.classes and field.kind == "label":
@@ -30,6 +34,24 @@ def settled(name: str, spec: FieldSpec, entry: Entry, by_default: bool) -> Entry
     if spec.first:
         column = Converted(column, partial(_lowered, spec.first))
     return replace(field, classes=tuple(spec.classes) if spec.classes else field.classes), column
+
+
+def _as_boxes(field: Field, spec: FieldSpec) -> Field:
+    fits = field.kind == "array" and field.shape[1:] == (4,)
+    return replace(field, role=Role("boxes", spec.boxes, spec.unit, None, spec.parallel)) if fits else field
+
+
+def _with_dtype(entry: Entry, dtype: str) -> Entry:
+    field, column = entry
+    if field.is_blob or field.kind == "label" or dtype not in DTYPES:
+        raise RecipeError(f"[fields.{field.name}]: the field is {field.describe()}, which cannot become {dtype!r}.")
+    return replace(field, dtype=dtype), Converted(column, partial(each, partial(_cast, dtype)))
+
+
+def _cast(dtype: str, value: Any) -> Any:
+    with np.errstate(all="ignore"):
+        cast = np.asarray(value).astype(dtype)
+    return cast if np.array_equal(cast, value, equal_nan=True) else Bad(f"its value does not fit {dtype} exactly")
 
 
 def _with_role(field: Field, role: str) -> Field:

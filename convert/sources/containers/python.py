@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import xxhash
 
+from convert.options import Options
+from convert.sources.containers.python_files import KeptFiles
+from convert.sources.containers.python_insides import Insides
 from convert.sources.files.scratch import new_file
 from convert.sources.files.spool import Spool
 from convert.values import samples
@@ -45,24 +47,46 @@ def _as_dict(sample: Any) -> Mapping[Any, Any]:
     raise MismatchError(f"it is a {type(sample).__name__}; give a dict of fields or an (image, label) pair")
 
 
-def spool_samples(data: Any, split: str, scratch: str, mode: str | None) -> tuple[Source, str]:
+def spool_splits(
+    parts: Mapping[str | None, Any], scratch: str, options: Options
+) -> dict[str | None, tuple[Source, str]]:
+    """Files are read in one mode in all splits. Where that would change their values, pixels are stored."""
+    found = {name: _spool_samples(data, name or "train", scratch, options) for name, data in parts.items()}
+    kept = {
+        name: {(field.name, field.mode) for split in source.splits.values() for field in split.fields if field.mode}
+        for name, (source, _) in found.items()
+    }
+    modes = set[tuple[str, str]]().union(*kept.values())
+    for name in parts if len(modes) > len(dict(modes)) else ():
+        if kept[name]:
+            found[name] = _spool_samples(parts[name], name or "train", scratch, replace(options, store="pixels"))
+    return found
+
+
+def _spool_samples(data: Any, split: str, scratch: str, options: Options) -> tuple[Source, str]:
     """A Python dataset or iterable as a source, and a digest of all its values."""
-    where, state = f"the Python source {split!r}", xxhash.xxh3_64()
-    known = getattr(data, "schema", None)
-    known = known if isinstance(known, dict) and all(isinstance(item, Field) for item in known.values()) else {}
-    seen, spools = _Seen(known), dict[str, Spool]()
+    where, state, insides = f"the Python source {split!r}", xxhash.xxh3_64(), Insides(data)
+    seen, spools = _Seen(insides.schema), dict[str, Spool]()
     with ExitStack() as stack:
+
+        def new_spool() -> Spool:
+            return Spool(stack.enter_context(open(new_file(scratch), "wb")), state)
+
+        files = KeptFiles(insides, options, new_spool)
         for index, sample in enumerate(_iterate(data, where)):
-            for name, value in seen.add(sample, f"sample {index} of {where}").items():
+            values = seen.add(sample, f"sample {index} of {where}")
+            files.add(index, seen.fields, values)
+            for name, value in values.items():
                 if name not in spools:
-                    spools[name] = Spool(stack.enter_context(open(new_file(scratch), "wb")), state)
+                    spools[name] = new_spool()
                 spools[name].add(value)
     if not seen.fields:
         raise DatasetError(f"{where} has no samples.")
-    fields = tuple(map(partial(_with_meaning, data, known), seen.fields))
-    state.update(ascii(fields).encode())
-    source = Source({split: Split.of(seen.entry(field, spools[field.name].column(), mode) for field in fields)})
-    if not mode and any(len(own) > 1 and (4,) in own for own in seen.channels.values()):
+    entries = [files.entry(own) or seen.entry(own, spools[own.name].column(), options.mode) for own in seen.fields]
+    whole = Split.of(map(insides.with_meaning, entries))
+    state.update(ascii(whole.fields).encode() + insides.stamp())
+    source = Source({split: whole}, warnings=insides.warnings + files.warnings())
+    if not options.mode and any(len(own) > 1 and (4,) in own for own in seen.channels.values()):
         source.warnings.append("only some images have alpha, which was dropped; --mode RGBA would keep it")
     source.kind, source.why = "python", f"a {type(data).__name__}"
     return source, state.hexdigest()
@@ -127,18 +151,3 @@ def _in_mode(entry: Entry, mode: str) -> Entry:
 def _expect_stored_alike(fields: tuple[Field, ...], found: tuple[Field, ...], where: str) -> None:
     if {field.name for field in fields if field.encoding} != {field.name for field in found if field.encoding}:
         raise DatasetError(f"{where}: a field holds image files in some samples and something else in others.")
-
-
-def _with_meaning(data: Any, known: dict[str, Field], field: Field) -> Field:
-    """The classes and role that one of our own datasets gives it, or `.classes` as torchvision's have it."""
-    if was := known.get(field.name):
-        return replace(field, classes=was.classes, role=was.role) if was.kind == field.kind else field
-    names = getattr(data, "classes", None)
-    if names is None or (field.name, field.kind) != ("label", "label"):
-        return field
-    if isinstance(names, Mapping):
-        by_id = names if all(isinstance(key, Integral) for key in names) else {n: name for name, n in names.items()}
-        if by_id.keys() != set(range(len(names))):
-            raise DatasetError("the Python source's .classes must be a list, or a dict that numbers the names from 0.")
-        names = [by_id[number] for number in range(len(names))]
-    return replace(field, classes=tuple(map(str, names)))

@@ -1,0 +1,132 @@
+"""Merging datasets, --labels on a converted one, and --classes."""
+
+import numpy as np
+import pytest
+
+import convert
+import readers
+from tests.support import converted, dsferry, encode, load, pixels, refusal, stored_samples, write
+
+
+def pictures(folder, *names):
+    return write(folder, {name: encode(pixels(list(name.encode()))) for name in names})
+
+
+@pytest.fixture
+def pets(tmp_path):
+    names = ["train/cat/1.png", "train/dog/1.png", "train/dog/2.png", "val/cat/3.png"]
+    converted(pictures(tmp_path / "pets-src", *names), tmp_path / "pets")
+    return tmp_path / "pets"
+
+
+@pytest.mark.parametrize("converted_first", [False, True])
+def test_classes_are_matched_by_name_and_splits_joined(pets, src, dst, tmp_path, converted_first):
+    other = pictures(src, "train/ant/4.png", "train/dog/5.png", "test/dog/6.png")
+    if converted_first:
+        converted(src, other := tmp_path / "other", "lmdb")
+    assert dsferry("convert", pets, other, dst, "--verify")[::2] == (0, "")
+    found = stored_samples(dst)
+    assert [own.key[-5] for own in found] == list("1124536") and readers.open(dst, "test").classes == [
+        "cat",
+        "dog",
+        "ant",
+    ]
+    assert all(own.key.startswith(f"{own.split}/{own.label}/") for own in found)
+    assert all(own.image == encode(pixels(list(own.key.encode()))) for own in found)
+    assert convert.verify(dst, [pets, other]).ok and not convert.verify(dst, pets).ok
+    assert load([other, pets]).datasets["train"].classes == ["ant", "dog", "cat"]
+
+
+def test_a_merge_follows_its_sources(pets, src, dst, tmp_path):
+    converted([pets, pictures(src, "train/ant/4.png", "train/dog/5.png")], dst)
+    assert converted([pets, src], dst).up_to_date
+    pictures(tmp_path / "pets-src", "val/bee/7.png")
+    convert.update(pets)
+    assert "dsferry update" in dsferry("convert", pets, src, dst).err
+    assert convert.update(dst).changes.counts["added"] == 1 and convert.verify(dst, [pets, src]).ok
+    assert readers.open(dst, "val").classes == ["cat", "dog", "ant", "bee"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "told"),
+    [
+        ({"x": np.int32(1)}, {"x": np.float32(1)}, "array int32 in {a}, and array float32 in {b}"),
+        ({"x": np.zeros(2)}, {"x": np.zeros(3)}, "array float64 2 in {a}, and array float64 3 in {b}"),
+        ({"x": 1}, {"x": 1, "y": "text"}, "fields 'x' in {a}, and 'x', 'y' in {b}"),
+        ({"image": pixels(0)}, {"image": encode(pixels(0))}, "--store png"),
+        ({"image": pixels(0)}, {"image": pixels(0, 4, 4)}, "--resize"),
+    ],
+)
+def test_fields_that_disagree_are_refused(tmp_path, first, second, told):
+    a, b = (converted([own], tmp_path / name).destination for name, own in (("a", first), ("b", second)))
+    assert told.format(a=a, b=b) in refusal([a, b])
+    if told == "--resize":
+        assert [image.shape for image in load([a, b], resize="2x2")["train"]["image"]] == [(2, 2, 3)] * 2
+
+
+def test_numbers_need_names_before_they_are_merged_with_names(pets, tmp_path):
+    other = converted([{"image": encode(pixels(0)), "label": 0}], tmp_path / "other").destination
+    assert "--classes" in refusal([pets, other])
+    loaded = load([pets, other], classes=write(tmp_path, {"names.txt": "dog\ncat\n"}) / "names.txt")
+    assert loaded["train"]["label"] == [1, 0, 0, 0] and loaded["train"]["key"][-1] == "other/train:0"
+    assert "share 4 keys" in load([pets, pets]).warnings
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "file,label\ntrain/dog/1.png,cat\n3.png,bird\n",
+        "Corrections\n\nkey;checked by;Class\ndog\\1.png;me;CAT\n\n3;you;bird\n",
+        "image,split,label\ndog/1.png,train,0\n3.png,validation,bird\n3.png,val,bird\n",
+    ],
+)
+def test_labels_changes_only_the_rows_listed(pets, dst, tmp_path, table):
+    fixes = write(tmp_path, {"fixes.csv": table}) / "fixes.csv"
+    assert "1 new class: 'bird'" in dsferry("convert", pets, dst, "--labels", fixes).err
+    changes = convert.diff(pets, dst)
+    assert [(own.kind, own.key, own.now) for own in changes.samples] == [
+        ("relabelled", "train/dog/1.png", "cat"),
+        ("relabelled", "val/cat/3.png", "bird"),
+    ]
+    assert readers.open(dst, "train").classes == ["cat", "dog", "bird"] and convert.verify(dst, pets).ok
+    fixes.write_text("file,label\n3.png,dog\n")
+    assert convert.update(dst).changes.counts["relabelled"] == 2
+
+
+@pytest.mark.parametrize(
+    ("table", "told"),
+    [
+        ("file,label\n1.png,cat\n", "could be"),
+        ("file,label\n2.png,cat\n9.png,cat\n", "line 3 is no sample's key"),
+        ("file,label\n2.png,cat\n2.png,dog\n", "another label"),
+        ("file,label\n2.png,cat\n3.png,\n", "line 3 is empty"),
+        ("file,label\n2.png,7\n", "beyond the 2 classes"),
+        ("file,old_label,new_label\n2.png,dog,cat\n", "--label-column"),
+        ("file,label\nx.png,cat\n", "a column that names samples"),
+    ],
+)
+def test_a_fix_that_is_in_doubt_is_refused(pets, tmp_path, table, told):
+    assert told in refusal(pets, labels=write(tmp_path, {"fixes.csv": table}) / "fixes.csv")
+
+
+def test_samples_without_keys_are_fixed_by_index(dst, tmp_path):
+    converted({name: [{"x": 0.5, "label": 4}] * 3 for name in ("train", "test")}, dst)
+    loaded = load(dst, labels=write(tmp_path, {"fixes.csv": "split,index,label\ntest,2,1\n"}) / "fixes.csv")
+    assert (loaded["train"]["label"], loaded["test"]["label"]) == ([4, 4, 4], [4, 4, 1])
+
+
+@pytest.mark.parametrize(
+    "text", ["n1\nn7\nn3\nn5\n", "\ufeffn1 tench, Tinca\r\nn7 crane\r\nn3 crane\r\nn5 fox\r\n\r\n"]
+)
+def test_classes_sets_the_ids(src, dst, tmp_path, text):
+    names = write(tmp_path, {"names.txt": text}) / "names.txt"
+    converted(pictures(src, "n3/1.png", "n7/2.png"), dst, classes=names)
+    assert readers.open(dst).column("label").tolist() == [2, 1] and len(readers.open(dst).classes) == 4
+    assert convert.verify(dst, src).ok and converted(src, dst, classes=names).up_to_date
+    assert not converted(
+        src, dst, classes=write(tmp_path, {"two.txt": "n7\nn3"}) / "two.txt", overwrite=True
+    ).up_to_date
+    convert.update(dst, pictures(src, "n0/3.png"))
+    assert readers.open(dst).column("label").tolist() == [1, 0, 2]
+    assert "lacks the source's classes 'n0'" in refusal(src, classes=tmp_path / "two.txt")
+    assert "run from 2 to 2" in refusal([{"x": 0.5, "label": 2}], classes=tmp_path / "two.txt")
