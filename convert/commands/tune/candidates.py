@@ -10,7 +10,7 @@ from typing import Any
 
 import readers
 from convert.progress import Observer
-from readers.loading.tuples import tuple_fields
+from readers.loading.layout import tuple_fields
 
 
 @dataclass(frozen=True)
