@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks import (
+    augmenting,
     changing,
     cold,
     containers,
@@ -29,6 +30,8 @@ SECTIONS = {
     "storage": [peers.storage],
     "reading": [reading.epochs, reading.formats, reading.many_shards, reading.frameworks],
     "threads": [threads.beside_python, threads.gil_share, threads.scaling],
+    "recipes": [augmenting.recipe, augmenting.views],
+    "patches": [augmenting.patches],
     "cifar": [conversion.cifar],
     "photos": [conversion.photos],
     "verify": [conversion.verification],

@@ -14,6 +14,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 
 from readers import folds
+from readers.blocks import SMALLEST_VALUE
 from readers.errors import DamagedError, DatasetError
 from readers.rendering import Files, decode_all
 from readers.schema import Array, Batch, Field, Indices, Values, label_field
@@ -193,6 +194,15 @@ class Dataset(SampleSource):
                 values = self._decode(values, field, indices)
             batch[field.name] = values
         return batch
+
+    def read_volumes(self, indices: Indices, name: str) -> Values:
+        (field,) = self._choose([name])
+        positions = self._resolve(indices).tolist()
+        is_small = not field.varying_axes and field.unit_bytes < SMALLEST_VALUE
+        volumes = [None if is_small else self._reader.volume(position, field) for position in positions]
+        if not any(volumes):
+            return super().read_volumes(indices, name)
+        return [volume or self.read([index], [name])[name][0] for volume, index in zip(volumes, indices, strict=True)]
 
     def column(self, name: str) -> Array:
         """One field of every sample, as an array. Text, bytes and values that vary in size are objects in it."""

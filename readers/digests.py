@@ -18,7 +18,7 @@ _hash = xxhash.xxh3_64_intdigest
 
 
 @lru_cache(maxsize=4096)
-def _shape_digest(shape: tuple[int, ...]) -> int:
+def shape_digest(shape: tuple[int, ...]) -> int:
     # Below two dimensions, the number of bytes already gives the shape.
     return _hash(struct.pack(f"<{len(shape)}Q", *shape)) if len(shape) > 1 else 0
 
@@ -36,10 +36,10 @@ def value_digests(values: Values) -> Array:
     if isinstance(values, list):
         if not isinstance(values[0], np.ndarray):
             return _hash_each(values, count)
-        return np.fromiter((_hash(raw_bytes(v).data) ^ _shape_digest(v.shape) for v in values), np.uint64, count)
+        return np.fromiter((_hash(raw_bytes(v).data) ^ shape_digest(v.shape) for v in values), np.uint64, count)
     digests = _hash_each(raw_bytes(values), count)
     if values.ndim > 2:
-        digests ^= np.uint64(_shape_digest(values.shape[1:]))
+        digests ^= np.uint64(shape_digest(values.shape[1:]))
     return digests
 
 

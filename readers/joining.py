@@ -97,6 +97,14 @@ class Concatenation(Dataset):
         places = [rows for _, rows, _ in shares]
         return {name: _merged([batch[name] for batch in batches], places, field) for name, field in chosen.items()}
 
+    def read_volumes(self, indices: Indices, name: str) -> Values:
+        if any(name in new_ids for new_ids in self._new_ids):
+            return self.read(indices, [name])[name]
+        volumes = {}
+        for number, rows, own in self._shares(indices):
+            volumes.update(zip(rows.tolist(), self._parts[number].read_volumes(own, name), strict=True))
+        return [volumes[row] for row in range(len(indices))]
+
     def name_sample(self, index: int) -> str:
         number, _, own = next(self._shares([index]))
         return self._parts[number].name_sample(int(own[0]))

@@ -31,7 +31,7 @@ class FileEntry:
 
     @property
     def is_side_file(self) -> bool:
-        return self.path.endswith((".digests", ".offsets", ".chunks"))
+        return self.path.endswith((".digests", ".offsets", ".chunks", ".blocks"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,10 @@ class OpenShard:
         self._open = _opener(split.slug, entry, files, self.files)
         self.reader = kind(Shard(entry.number, entry.count, split.fields, entry.layout, self._open))
 
+    def lists(self, name: str) -> bool:
+        """Whether the manifest gives the shard a file of that name."""
+        return any(file.path == f"{self._split.slug}/{name}" for file in self._entry.files)
+
     @cached_property
     def digests_file(self) -> File:
         file = self._open(digests_path(self._split.slug, self._entry.number).partition("/")[2])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from readers import kernels
+from readers import blocks, kernels
 from readers.atlas import Atlas
 from readers.digests import Fingerprint, value_digests
 from readers.errors import DamagedError, DatasetError, MissingError
@@ -84,6 +84,35 @@ class SplitReader:
         columns = self._steadily(indices, partial(self._read, np.ascontiguousarray(indices), fields))
         self._cold = hints.disk_reads() != before
         return columns
+
+    def volume(self, index: int, field: Field) -> blocks.Volume | None:
+        """A value that is read as it is sliced, if it has block digests."""
+        indices = np.array([index])
+        position = int(self.shard_positions(indices)[0])
+
+        def find() -> blocks.Located | None:
+            return blocks.find(self._shards[position], index - int(self._starts[position]), field)
+
+        def attempt(slices: Sequence[slice]) -> Array:
+            located = find()
+            try:
+                if located and first and located.shape == first.shape:
+                    return located.read(slices, self._cold, self._check or self._files.are_suspect)
+            except blocks.MismatchError:
+                pass
+            # If the value is sound, it is the side file that is damaged.
+            self._read_by_shard(indices, [field], check=True)
+            name = blocks.blocks_name(self.split.shards[position].number, field)
+            raise DamagedError(self.store.path(f"{self.split.slug}/{name}"), f"it does not match sample {index}")
+
+        def read_part(slices: Sequence[slice]) -> Array:
+            before = hints.disk_reads()
+            part = self._steadily(indices, lambda _: self._guarded(position, attempt, slices))
+            self._cold = hints.disk_reads() != before
+            return part
+
+        first = self._steadily(indices, lambda _: self._guarded(position, find))
+        return first and blocks.Volume(first, read_part, lambda: self.read(indices, [field])[0][0])
 
     def check(self, indices: Indices) -> None:
         """Raise unless every value at `indices` matches its digest."""

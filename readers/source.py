@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from readers.errors import DatasetError
-from readers.schema import Batch, Field, Indices
+from readers.schema import Batch, Field, Indices, Values
 from readers.text import listed
 
 # By the name of a class that people bring from elsewhere, the call that does its job here.
@@ -44,6 +44,10 @@ class SampleSource(ABC):
     @abstractmethod
     def read(self, indices: Indices, fields: Sequence[str] | None = None, *, decode: bool = True) -> Batch:
         """For each field a stacked array, or a list. With `decode=False`, a field with an `encoding` stays bytes."""
+
+    def read_volumes(self, indices: Indices, name: str) -> Values:
+        """A field of which a crop will take a part. A value may be a stand-in that reads only what is sliced."""
+        return self.read(indices, [name])[name]
 
     @property
     def path(self) -> str:

@@ -13,12 +13,14 @@ import threading
 import time
 import uuid
 
+import numpy as np
 import pytest
 
 import convert
 import readers
 from convert.sources.files import listing
 from readers.storage import remote
+from readers.transforms import CenterCrop
 from tests import s3_servers
 from tests.support import (
     SAMPLES,
@@ -37,6 +39,7 @@ from tests.support import (
     tar_bytes,
     write,
 )
+from tests.transforming import first_batch
 
 s3fs = need("s3fs")
 need("moto")
@@ -85,6 +88,22 @@ def test_every_format_is_written_verified_and_read_in_place(to, bucket, s3, prox
     assert written[-1].endswith("/data/manifest.json") and not any(".dsferry" in key for key in s3.find(bucket))
     batch = readers.open(f"{bucket}/data").read([9, 0, 4])
     assert_same([*batch["image"], *batch["key"]], [BIG[n][name] for name in ("image", "key") for n in (9, 0, 4)])
+
+
+def test_a_patch_of_a_volume_is_read_in_place_or_through_a_cache(bucket, s3, proxy, tmp_path):
+    volume = np.arange(2 * 48 * 96 * 96, dtype=np.float32).reshape(2, 48, 96, 96)
+    converted([{"scan": volume}], url := f"{bucket}/data", verify=True)
+    for options in ({}, {"cache": tmp_path}):
+        batch = first_batch(readers.open(url, **options), CenterCrop((8, 8, 8)))
+        assert_same(batch["scan"][0], volume[:, 20:28, 44:52, 44:52])
+    path, damaged = f"{url}/train/scan-00000.bin", volume.copy()
+    damaged[0, 0, 0, 0] = -1  # reading the whole volume would find this
+    s3.pipe(path, damaged.tobytes())
+    assert_same(first_batch(readers.open(url), CenterCrop((8, 8, 8)))["scan"], batch["scan"])
+    damaged[1, 24, 48, 48] = -1
+    s3.pipe(path, damaged.tobytes())
+    with pytest.raises(readers.DamagedError, match=r"scan-00000\.bin"):
+        first_batch(readers.open(url), CenterCrop((8, 8, 8)))
 
 
 def test_sources_in_a_bucket(bucket, s3, src, dst):

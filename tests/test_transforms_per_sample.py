@@ -9,7 +9,7 @@ from PIL import Image
 
 import readers
 from readers.transforms import BoxFormat, Normalize, PerSample, RandomCrop, RandomFlip, RandomResizedCrop, Step, Views
-from tests.support import SAMPLES, assert_same, converted, need, pixels
+from tests.support import SAMPLES, assert_same, converted, encode, need, pixels, write
 from tests.transforming import dataset, first_batch, scenes
 
 torch, v1, v2 = need("torch"), need("torchvision.transforms"), need("torchvision.transforms.v2")
@@ -186,6 +186,17 @@ def test_views_of_a_file_are_those_of_its_pixels(photos, dst):
     decoded = first_batch(dataset(dst, [{"image": sample["image"]} for sample in photos]), views)
     direct = first_batch(photos, views)
     assert_same([direct[name] for name in "abc"], [decoded[name] for name in "abc"])
+
+
+def test_views_that_favour_the_foreground_see_all_of_a_mask_file(src, dst):
+    masks = [(pixels(n, 64, 64, ()) > 250).astype(np.uint8) for n in range(6)]
+    write(src, {f"images/{n}.jpg": encode(pixels(n, 64, 64), "JPEG") for n in range(6)})
+    converted(write(src, {f"masks/{n}.png": encode(mask) for n, mask in enumerate(masks)}), dst)
+    files, crop = readers.open(dst), RandomCrop(8, foreground=1)
+    decoded = dataset(dst.with_name("decoded"), [{"image": s["image"], "mask": s["mask"]} for s in files])
+    found, expected = (first_batch(data, Views(a=crop, b=crop)) for data in (files, decoded))
+    assert files.schema["mask"].encoding and not decoded.schema["mask"].encoding
+    assert_same([found[name] for name in expected], list(expected.values()))
 
 
 class Brighten(Step):

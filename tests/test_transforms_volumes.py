@@ -57,6 +57,10 @@ def test_foreground_is_the_share_of_crops_centred_on_the_mask(dst):
     crops = first_batch(data.subset([0] * 240), RandomCrop((3, 3, 3), foreground=0.5))["mask"]
     found = crops.max(axis=(1, 2, 3))
     assert 95 < np.count_nonzero(found) < 145 and np.bincount(found)[1:].min() > 20
+    # Other crops may meet a point by chance, off their centre.
+    crops = first_batch(data.subset([0] * 40), RandomCrop((3, 3, 3), foreground=1))["mask"]
+    found = crops.max(axis=(1, 2, 3))
+    assert set(found) == {1, 2, 3}
     assert (crops[found == 1, 1, 1, 1] == 1).all() and (crops[found == 2, 1, 1, 1] == 2).all()
     assert (crops[found == 3, 1, 0, 2] == 3).all()  # as near the middle as the edges allow
     batch = first_batch(data, RandomCrop((3, 3, 3), foreground=1))

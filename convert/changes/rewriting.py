@@ -21,6 +21,7 @@ from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES, cut, with_slugs
 from convert.shards.task import Receipt, ShardTask, write_shard
 from convert.values.columns import Selected, Split
 from convert.values.fields import stored_alike
+from readers.blocks import blocks_name
 from readers.digests import blocks_digest, bytes_digest
 from readers.errors import DatasetError
 from readers.formats import memmap
@@ -164,14 +165,12 @@ class Rewriter:
         old, new = ({file.path.partition("/")[2]: file for file in shard.files} for shard in (base, written))
         taken_over = []
         for field in layout.fields:
-            if field not in changed:
-                file, name = (
-                    old[memmap.Reader.data_name(base.number, field)],
-                    memmap.Reader.data_name(written.number, field),
-                )
-                self.store.check_size(file)
-                new[name] = replace(file, path=f"{layout.slug}/{name}")
-                taken_over.append((file.path, f"{PENDING}/{new[name].path}"))
+            for name_of in (memmap.Reader.data_name, blocks_name) if field not in changed else ():
+                if file := old.get(name_of(base.number, field)):
+                    self.store.check_size(file)
+                    name = name_of(written.number, field)
+                    new[name] = replace(file, path=f"{layout.slug}/{name}")
+                    taken_over.append((file.path, f"{PENDING}/{new[name].path}"))
         self.destination.copy(taken_over)
         seal = xxhash.xxh3_64_digest(rows.tobytes())
         sides = {digests_path(layout.slug, written.number): rows.tobytes() + seal}

@@ -19,6 +19,7 @@ from convert.reports import Skipped
 from convert.values.columns import Split
 from convert.values.fields import stored_alike, widen_all
 from convert.writers import writer_for
+from convert.writers.blocks import BlockWriter
 from readers.digests import file_digest, value_digests
 from readers.errors import storage_error
 from readers.loading.prefetch import prefetch
@@ -94,9 +95,11 @@ def _write(task: ShardTask, folder: Path, receipt: Receipt, advance: Callable[[i
         closing(writer_for(options.to)(folder, task.number, task.preparation.fields, options)) as writer,
     ):
         digests, seal = writer.sink(Path(digests_path(task.slug, task.number)).name), xxhash.xxh3_64()
+        blocks = BlockWriter(writer)
         for first, (batch, columns, rows) in zip(firsts, batches, strict=True):
             if columns:
                 writer.append(columns)
+                blocks.append(columns, rows)
                 digests.write([rows.data])
                 seal.update(rows.data)
                 _start_writeback(folder)
@@ -110,6 +113,7 @@ def _write(task: ShardTask, folder: Path, receipt: Receipt, advance: Callable[[i
             advance(len(taken))
         if not writer.count:
             return None
+        blocks.finish()
         digests.write([seal.digest()])
         return ShardEntry(task.number, writer.count, seal.hexdigest(), writer.finish(), ())
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from readers.loading.hashing import key_of
 from readers.loading.order import Draw
 from readers.schema import Batch, Field
 from readers.source import SampleSource
-from readers.transforms.steps import Transform, run_steps
+from readers.transforms.steps import Step, Transform, run_steps
 
 
 class Prepared(NamedTuple):
@@ -32,12 +32,27 @@ class Preparation:
     def __call__(self, draw: Draw, epoch: int, on_read: Callable[[], None]) -> Prepared:
         """`on_read` is called once storage has answered."""
         began = time.perf_counter()
-        columns = self.dataset.read(draw.indices, list(self.schema), decode=False)
-        size, read = size_of(columns), time.perf_counter()
+        stored = self._read(draw)
+        size, read = size_of(stored), time.perf_counter()
         on_read()
         key = key_of(self.seed, epoch, 1)
-        columns = run_steps(self.steps, columns, self.schema, key, draw.numbers, partial(self._name, draw), self.planar)
+        columns = run_steps(self.steps, stored, self.schema, key, draw.numbers, partial(self._name, draw), self.planar)
+        if self._volumes:  # they are read as they are cropped
+            size = size_of(stored)
         return Prepared(columns, size, read - began, time.perf_counter() - read)
+
+    @cached_property
+    def _volumes(self) -> list[str]:
+        first = self.steps[0] if self.steps else None
+        return first.cropped_volumes(self.schema) if isinstance(first, Step) else []
+
+    def _read(self, draw: Draw) -> Batch:
+        others = [name for name in self.schema if name not in self._volumes]
+        batch = self.dataset.read(draw.indices, others, decode=False) if others else {}
+        if not self._volumes:
+            return batch
+        batch |= {name: self.dataset.read_volumes(draw.indices, name) for name in self._volumes}
+        return {name: batch[name] for name in self.schema}
 
     def _name(self, draw: Draw, number: int) -> str:
         return self.dataset.name_sample(int(draw.indices[draw.numbers == number][0]))

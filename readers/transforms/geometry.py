@@ -78,15 +78,16 @@ class RandomCrop(Windowed):
         super().__init__(fields)
 
     def windows(self, sizes: Array, batch: Batch, context: Context) -> Array:
-        *places, chances, picks = context.uniform(len(self.size) + 2)
+        count = len(self.size)
+        numbers = context.uniform(count + 2 if self.foreground else count)
         slack = sizes + 2 * self.padding - self.size
         lowest = np.minimum(slack, 0) - self.padding
-        starts = (np.transpose(places) * (np.abs(slack) + 1)).astype(np.int64) + lowest
+        starts = (numbers[:count].T * (np.abs(slack) + 1)).astype(np.int64) + lowest
         if self.foreground:
-            masks, axis = self._masks(batch, context.schema)
+            (masks, axis), (chances, picks) = self._masks(batch, context.schema), numbers[count:]
             for row in np.flatnonzero(chances < self.foreground).tolist():
                 if point := _foreground_point(np.asarray(masks[row]), picks[row]):
-                    centred = np.subtract(point[axis : axis + len(self.size)], np.floor_divide(self.size, 2))
+                    centred = np.subtract(point[axis : axis + count], np.floor_divide(self.size, 2))
                     starts[row] = centred.clip(lowest[row], lowest[row] + np.abs(slack[row]))
         return np.concatenate([starts, self.new_sizes(sizes)], axis=1)
 

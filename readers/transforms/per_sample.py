@@ -12,6 +12,7 @@ from readers.schema import Array, Batch, Role, Values
 from readers.transforms import boxes, libraries, targets
 from readers.transforms.generators import own_generators
 from readers.transforms.libraries import Runner, Scene, is_from
+from readers.transforms.pixels import Pending, settled
 from readers.transforms.steps import Context, SampleStep, Step
 from readers.transforms.targets import Schema
 
@@ -40,6 +41,7 @@ class PerSample(SampleStep):
 
     # The result's size is unknown, so batches are not joined.
     per_sample = False
+    takes_files = True
 
     def __init__(self, pipeline: Callable[..., Any], *, fields: Sequence[str] | None = None) -> None:
         if isinstance(pipeline, Step):
@@ -59,6 +61,8 @@ class PerSample(SampleStep):
         targets.picture_axes("PerSample", parts.with_pixels, batch, context.schema, bool(self.fields))
         if not self.fields:
             boxes.warn_of_unknown(batch, context.schema)
+        planar = self._planar(batch, parts)
+        batch = batch | {name: settled(batch[name], name in planar) for name in parts.with_pixels}
         scenes = [_scene(batch, row, parts, context.fresh) for row in range(len(drawn))]
         run, samples = self._runner(scenes[0], parts), []
         with own_generators() as generators:
@@ -67,7 +71,13 @@ class PerSample(SampleStep):
                 samples.append(_sample(scene, run(scene, seed), batch, row, parts))
         result = {name: [sample[name] for sample in samples] for name in samples[0]}
         stacked = {name: _stacked(result[name], batch[name], context.fresh) for name in parts.pictures + parts.masks}
-        return batch | result | stacked
+        return batch | result | stacked | {name: Pending.of(stacked[name], True) for name in planar}
+
+    def _planar(self, batch: Batch, parts: _Parts) -> list[str]:
+        """The pictures that will reach the pipeline as tensors. They are best made a channel at a time."""
+        if is_from("albumentations", self.pipeline):
+            return []
+        return [name for name in parts.pictures if isinstance(batch[name], Pending) and batch[name].is_scaled]
 
     def _parts(self, names: Sequence[str], present: Collection[str], schema: Schema) -> _Parts:
         roles = boxes.lying_on(names, schema)

@@ -1,6 +1,6 @@
 """How steps change pixels. They only note what is to be done, so that several steps take one pass between them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,8 +47,9 @@ class Pending:
 
     def cut(self, boxes: Array, sizes: Array, interpolation: str, stack: bool) -> "Pending":
         """Each picture's box (top, left, height, width), scaled to its size. `stack` promises that those are equal."""
-        is_untouched = self.edit.boxes is None and self.edit.flips is None and self.edit.factors is None
-        return replace(self if is_untouched else self._done(), stack=stack, edit=Edit(boxes, sizes, interpolation))
+        return replace(
+            self if self._is_untouched else self._done(), stack=stack, edit=Edit(boxes, sizes, interpolation)
+        )
 
     def flip(self, chosen: Array, axis: int) -> "Pending":
         """Reverse the rows (axis 0) or columns (axis 1) of the pictures for which `chosen` is true."""
@@ -58,7 +59,7 @@ class Pending:
 
     def unscaled(self) -> "Pending":
         """The same pictures with no scaling owed, so that `forms` has their dtype."""
-        return self if self.edit.factors is None else self._done()
+        return self._done() if self.is_scaled else self
 
     def scale(self, factors: Array) -> "Pending":
         """To float32, times `factors[0]` and plus `factors[1]`, which have a column for each channel."""
@@ -66,10 +67,48 @@ class Pending:
         return replace(unscaled, edit=replace(unscaled.edit, factors=factors))
 
     def values(self, planar: bool = False) -> Values:
-        return rendering.render(self.pictures, self.edit, stack=self.stack, planar=planar, overwrite=self.fresh)
+        values = rendering.render(self.pictures, self.edit, stack=self.stack, planar=planar, overwrite=self.fresh)
+        return values if planar or isinstance(values, list) else np.ascontiguousarray(values)
+
+    @property
+    def is_undecoded(self) -> bool:
+        """Whether these are whole files, to which nothing is owed."""
+        return isinstance(self.pictures, Files) and self._is_untouched
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.edit.factors is not None
+
+    @property
+    def _is_untouched(self) -> bool:
+        return self.edit.boxes is None and self.edit.flips is None and self.edit.factors is None
+
+    def within(self, boxes: Sequence[Array]) -> "Pending":
+        """The same pictures, for several cuts to share. Only the part that those `boxes` span is decoded, once."""
+        every, sizes = np.stack(boxes), self.sizes
+        starts = every[..., :2].min(axis=0).clip(0, sizes - 1)
+        ends = (every[..., :2] + every[..., 2:]).max(axis=0).clip(starts + 1, sizes)
+        parts = self.cut(np.hstack([starts, ends - starts]), ends - starts, "nearest", False).values()
+        return _Parts(parts, self.stack, False, starts=starts, whole_sizes=sizes)
 
     def _done(self) -> "Pending":
         return Pending(self.values(), self.stack, self.fresh)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Parts(Pending):
+    """Parts that stand for whole pictures until they are cut."""
+
+    starts: Array
+    whole_sizes: Array
+
+    @property
+    def sizes(self) -> Array:
+        return self.whole_sizes
+
+    def cut(self, boxes: Array, sizes: Array, interpolation: str, stack: bool) -> Pending:
+        shifted = np.hstack([boxes[:, :2] - self.starts, boxes[:, 2:]])
+        return Pending(self.pictures, stack, False).cut(shifted, sizes, interpolation, stack)
 
 
 def settled(column: Any, planar: bool = False) -> Any:

@@ -78,6 +78,10 @@ class Windowed(Spatial):
     def is_for_volumes(self, schema: Schema) -> bool:
         return isinstance(self.size, tuple) and len(self.size) == 3
 
+    def cropped_volumes(self, schema: Schema) -> list[str]:
+        names = self.stated_targets(schema) if self.is_for_volumes(schema) else []
+        return [name for name in names if not schema[name].is_blob]
+
     @abstractmethod
     def windows(self, sizes: Array, batch: Batch, context: Context) -> Array:
         """A row of top, left, height and width for each row of `sizes`. For volumes, three starts and three sizes."""

@@ -33,6 +33,10 @@ class Context:
         """`count` rows of random numbers in [0, 1), with a column for each sample. Every call gives the same."""
         return uniform(mix(self.key, self.indices), count)
 
+    def for_step(self, number: int) -> "Context":
+        """The same, with random numbers of its own for the step at that place in a list."""
+        return Context(self.schema, key_of(self.key, number), self.indices, self.fresh)
+
     def seeds(self) -> list[int]:
         """A 64-bit seed for each sample."""
         return mix(self.key, self.indices).tolist()
@@ -82,6 +86,10 @@ class Step(ABC):
     def pixels(self) -> int:
         """About how many pixels each sample has afterwards, for a step that decides that."""
         return 0
+
+    def cropped_volumes(self, schema: Schema) -> list[str]:
+        """The fields of which this step, if it comes first, needs only a shape, a dtype and slices."""
+        return []
 
     def candidates(self, schema: Schema) -> list[str]:
         """The fields to work on when `fields` names none."""
@@ -159,12 +167,10 @@ def run_steps(
 
 def run_lazily(steps: Sequence[Transform], batch: Batch, context: Context) -> Batch:
     """Columns may be pending, both before and after."""
-    key = context.key
     for number, step in enumerate(steps):
-        context = replace(context, key=key_of(key, number))
         if not (isinstance(step, Step) and step.takes_files):
             batch = settle(batch)
-        batch = _run(step, batch, context)
+        batch = _run(step, batch, context.for_step(number))
         if not isinstance(step, Step) or step.shares_arrays:
             context = replace(context, fresh=False)
         if number + 1 < len(steps):

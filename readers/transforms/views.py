@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from readers.errors import DatasetError
 from readers.loading.hashing import key_of
-from readers.schema import Batch, Field
+from readers.schema import Array, Batch, Field
 from readers.transforms import boxes, targets
-from readers.transforms.pixels import settle
+from readers.transforms.pixels import Pending, settled
 from readers.transforms.spatial import Windowed
 from readers.transforms.steps import Context, SampleStep, Step, Transform, as_steps, output_schema, run_lazily
 from readers.transforms.targets import Schema
@@ -23,6 +23,8 @@ class Views(SampleStep):
 
     Each view draws its own random numbers. It has its own masks and boxes too, called `a_mask`, `a_boxes` and so on.
     """
+
+    takes_files = True
 
     def __init__(self, *, fields: Sequence[str] | None = None, **views: Transform | Sequence[Transform]) -> None:
         if not views:
@@ -59,12 +61,26 @@ class Views(SampleStep):
     def apply(self, batch: Batch, drawn: None, context: Context) -> Batch:
         names = self._own_fields(self.targets(batch, context.schema), batch, context.schema)
         schema = {name: context.schema[name] for name in names if name in context.schema}
-        made = {}
-        for number, (view, steps) in enumerate(self.views.items()):
-            own = Context(schema, key_of(context.key, number), context.indices, True)
-            result = settle(run_lazily(steps, _copied({name: batch[name] for name in names}, steps, schema), own))
+        contexts = [Context(schema, key_of(context.key, n), context.indices, True) for n in range(len(self.views))]
+        shared, made = self._decoded({name: batch[name] for name in names}, contexts), {}
+        for (view, steps), own in zip(self.views.items(), contexts, strict=True):
+            result = run_lazily(steps, _copied(shared, steps, schema), own)
             made[view] = {_name_in(view, name, names[0]): values for name, values in result.items()}
         return _in_place_of(names, batch, list(made.values()))
+
+    def _decoded(self, batch: Batch, contexts: Sequence[Context]) -> Batch:
+        """Where every view begins by cropping a file, only what the crops span is decoded."""
+        files = [name for name, column in batch.items() if isinstance(column, Pending) and column.is_undecoded]
+        # A crop may look at the whole of a mask to choose its place.
+        files = [name for name in files if not targets.is_mask(contexts[0].schema, name)]
+        windows: dict[str, list[Array]] = {name: [] for name in files}
+        for steps, context in zip(self.views.values(), contexts, strict=True) if files else ():
+            if steps and isinstance(steps[0], Windowed) and steps[0].takes_files:
+                axes, _, drawn = steps[0].draw(batch, context.for_step(0))
+                for name in windows.keys() & axes.keys():
+                    windows[name].append(drawn)
+        parts = {name: batch[name].within(found) for name, found in windows.items() if len(found) == len(contexts)}
+        return {name: parts[name] if name in parts else settled(column) for name, column in batch.items()}
 
     def output_schema(self, schema: Schema) -> Schema:
         names = self._own_fields(self.fields or self.candidates(schema), [*schema, *(self.fields or ())], schema)
