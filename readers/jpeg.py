@@ -125,7 +125,8 @@ def rare_coding(data: bytes) -> str | None:
 def _may_be_turned(segment: bytes) -> bool:
     """False only where an EXIF or XMP segment certainly leaves the picture upright."""
     if not segment.startswith(b"Exif\0\0"):
-        return b"tiff:Orientation" in segment
+        _, name, value = segment.partition(b"tiff:Orientation")
+        return bool(name) and not value.startswith((b'="1"', b">1</"))
     tag, upright = (
         (b"\x12\x01", b"\x03\0\x01\0\0\0\x01\0") if segment[6:8] == b"II" else (b"\x01\x12", b"\0\x03\0\0\0\x01\0\x01")
     )

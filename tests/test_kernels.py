@@ -109,6 +109,24 @@ def test_planes(either_path, channels):
     assert result.transpose(0, 3, 1, 2).flags.c_contiguous or not kernels.compiled
 
 
+@pytest.mark.parametrize(
+    ("xmp", "shape", "is_plain"),
+    [
+        (b"<x/>", (4, 6), True),
+        (b'<x tiff:Orientation="1"/>', (4, 6), True),
+        (b"<tiff:Orientation>1</tiff:Orientation>", (4, 6), True),
+        (b'<x tiff:Orientation="6"/>', (6, 4), False),
+        (b"<tiff:Orientation>8</tiff:Orientation>", (6, 4), False),
+        (b"<tiff:Orientation", (4, 6), False),
+    ],
+)
+def test_xmp_keeps_a_jpeg_from_the_kernel_unless_it_says_upright(either_path, xmp, shape, is_plain):
+    body, bare = b"http://ns.adobe.com/xap/1.0/\0" + xmp, encode(Image.fromarray(pixels(0, 4, 6)), "JPEG")
+    data = bare[:2] + b"\xff\xe1" + (len(body) + 2).to_bytes(2) + body + bare[2:]
+    assert jpeg.plain_sizes([data], "RGB", True).any() == is_plain
+    assert images.decode(data, "RGB", True).shape[:2] == shape or int(PIL.__version__.split(".")[0]) < 11
+
+
 def outcome(function, *arguments):
     try:
         return function(*arguments).tobytes()

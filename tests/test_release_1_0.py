@@ -34,7 +34,8 @@ STEPS = {
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
     with tarfile.open(FOLDER / "layouts.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python 3.11.2 has none
+        archive.extractall(folder)
     return folder
 
 

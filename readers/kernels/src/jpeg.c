@@ -19,10 +19,19 @@ static uint32_t integer(const uint8_t *bytes, int size, bool is_little) {
     return value;
 }
 
+static bool xmp_may_turn(const uint8_t *segment, size_t size) {
+    static const char name[] = "tiff:Orientation";
+    const uint8_t *value = memmem(segment, size, name, strlen(name));
+    if (!value)
+        return false;
+    value += strlen(name);
+    return segment + size - value < 4 || (memcmp(value, "=\"1\"", 4) && memcmp(value, ">1</", 4));
+}
+
 /* False only where an EXIF or XMP segment certainly leaves the picture upright. */
 static bool may_be_turned(const uint8_t *segment, size_t size) {
     if (size < 6 || memcmp(segment, "Exif\0\0", 6))
-        return memmem(segment, size, "tiff:Orientation", 16) != NULL;
+        return xmp_may_turn(segment, size);
     if (size < 14)
         return true;
     bool is_little = !memcmp(segment + 6, "II", 2);
