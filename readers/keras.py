@@ -7,9 +7,8 @@ from typing import Any
 
 from readers import extras
 from readers.loading import drivers
-from readers.loading.feed import Feed
 from readers.loading.keras_batches import KerasLoader, keras_shard
-from readers.source import SampleSource
+from readers.loading.loader import Readable
 
 try:
     import keras
@@ -32,7 +31,7 @@ class KerasDataset(keras.utils.PyDataset):
 
     def __init__(
         self,
-        dataset: SampleSource | Feed,
+        dataset: Readable,
         batch_size: int | None = None,
         *,
         workers: int = 1,

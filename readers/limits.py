@@ -15,3 +15,8 @@ RECIPE_BYTES = 4 << 20
 RECIPE_RULES = 2000
 # A recipe's pattern may take this long, and a little more for each path.
 MATCH_SECONDS = 2.0
+# Between a server of batches and its clients.
+REQUEST_BYTES = 32 << 10
+REPLY_FRAME_BYTES = 64 << 20
+BATCHES_ASKED = 128
+CLIENTS = 1024

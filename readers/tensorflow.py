@@ -7,8 +7,8 @@ import numpy as np
 
 from readers import extras
 from readers.errors import DatasetError
-from readers.loading.feed import Feed
 from readers.loading.keras_batches import KerasAdapter, KerasLoader
+from readers.loading.loader import Readable
 from readers.schema import picture_fields
 from readers.source import SampleSource
 from readers.transforms import Resize
@@ -23,7 +23,7 @@ __all__ = ["tf_dataset"]
 
 
 def tf_dataset(
-    dataset: SampleSource | Feed,
+    dataset: Readable,
     batch_size: int | None = None,
     *,
     state: Mapping[str, Any] | None = None,

@@ -9,11 +9,12 @@ import numpy as np
 
 from readers import extras, images
 from readers.dataset import Dataset
-from readers.loading.feed import Adapter, Feed
+from readers.loading.feed import Adapter
 from readers.loading.layout import AsDict, Layout, tuple_fields
+from readers.loading.loader import Readable
 from readers.rendering import channels_first
 from readers.schema import Array, Batch, Field, label_field
-from readers.source import SampleSource, not_a_dataset
+from readers.source import not_a_dataset
 from readers.transforms import libraries
 from readers.transforms.steps import Step, Transform, misplaced
 
@@ -234,7 +235,7 @@ class TorchLoader(AcceleratedLoader):
 
     def __init__(
         self,
-        dataset: SampleSource | Feed,
+        dataset: Readable,
         batch_size: int | None = None,
         *,
         as_dict: AsDict = False,

@@ -103,7 +103,7 @@ def test_a_step_that_has_changed_is_sent_again_and_any_batch_comes_back(running)
 def test_a_transfer_goes_on_where_a_call_stopped_short(tmp_path):
     buffers = [memoryview(b"abcde"), memoryview(b"fg"), memoryview(b"hijklmn")]
     with open(tmp_path / "file", "wb") as file:
-        channel._transfer(lambda fd, parts, at: os.pwrite(fd, b"".join(parts)[:3], at), file.fileno(), buffers)
+        channel.transfer(lambda fd, parts, at: os.pwrite(fd, b"".join(parts)[:3], at), file.fileno(), buffers)
     assert (tmp_path / "file").read_bytes() == b"abcdefghijklmn"
 
 

@@ -23,6 +23,7 @@ PUBLIC = {
     "readers.keras": "KerasDataset",
     "readers.ray": "ray_dataset",
     "readers.metrics": "export",
+    "readers.sharing": "Server SharedLoader make_keys serve",
 }
 LOADED = """
 import json, sys
@@ -31,7 +32,7 @@ before = set(sys.modules)
 print(json.dumps(sorted({{name.partition(".")[0] for name in set(sys.modules) - before}} - sys.stdlib_module_names)))
 """
 WITHOUT = "import sys; sys.modules.update(dict.fromkeys(sys.argv.pop(1).split())); sys.stderr = sys.stdout\n"
-EXTRAS = "torch tensorflow keras ray pyarrow s3fs aiohttp matplotlib hdf5plugin zstandard prometheus_client"
+EXTRAS = "torch tensorflow keras ray pyarrow s3fs aiohttp matplotlib hdf5plugin zstandard prometheus_client zmq"
 
 
 # Lowest first. A module imports only from its own layer and those before it, and is in the first layer that names it.
@@ -160,9 +161,8 @@ def test_what_is_loaded(code, expected):
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_public_surface_is_as_released_and_documented(name):
-    need(
-        {"readers.metrics": "prometheus_client"}.get(name, name.removeprefix("readers.").replace("transforms", "numpy"))
-    )
+    libraries = {"readers.metrics": "prometheus_client", "readers.sharing": "zmq", "readers.transforms": "numpy"}
+    need(libraries.get(name, name.removeprefix("readers.")))
     module = importlib.import_module(name)
     assert sorted(module.__all__) == PUBLIC[name].split()
     assert all(inspect.getdoc(getattr(module, item)) for item in module.__all__)
@@ -190,6 +190,7 @@ for to in ("memmap", "lmdb", "webdataset", "hdf5"):
     [
         *[(f"import readers.{name}", name) for name in ("torch", "tensorflow", "ray", "metrics")],
         ("import readers.keras", "tensorflow"),
+        ("import readers.sharing", "zmq"),
         ("readers.open('s3://bucket/data')", "s3"),
         ("convert.convert(*sys.argv[1:], 'parquet')", "parquet"),
         ("convert.convert(*sys.argv[1:], 'hdf5', compression='zstd')", "codecs"),

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from convert import __version__
-from convert.cli import flags
+from convert.cli import flags, sharing
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -20,6 +20,10 @@ def dsferry() -> None:
 
     Exit codes: 0 done; 1 a difference or damage was found; 2 bad usage, bad input or an I/O failure; 130 interrupted.
     """
+
+
+dsferry.add_command(sharing.serve)
+dsferry.add_command(sharing.keys)
 
 
 @dsferry.command()

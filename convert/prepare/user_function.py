@@ -35,20 +35,25 @@ def function_stamp(spec: str | MapFunction) -> str:
 
 @cache
 def _load(spec: str, working_folder: str) -> tuple[MapFunction, str]:
+    function, module = load_named("--map", spec, working_folder)
+    if not callable(function):
+        raise DatasetError(f"--map {spec!r} is not a function.")
+    return function, bytes_digest(b"".join(path.read_bytes() for path in sorted(_own_files(module))))
+
+
+def load_named(flag: str, spec: str, working_folder: str) -> tuple[Any, ModuleType]:
+    """What `module:name` or `file.py:name` stands for, and its module."""
     where, _, name = spec.rpartition(":")
     if not where or not name:
-        raise DatasetError(f"--map {spec!r}: write module:function or file.py:function.")
+        raise DatasetError(f"{flag} {spec!r}: write module:function or file.py:function.")
     is_file = where.endswith(".py")
     folder = os.path.dirname(os.path.abspath(where)) if is_file else working_folder
     sys.path += [folder] * (folder not in sys.path)
     try:
         module = _run_file(os.path.abspath(where)) if is_file else importlib.import_module(where)
-        function = getattr(module, name)
+        return getattr(module, name), module
     except (Exception, SystemExit) as error:
-        raise DatasetError(f"--map {spec!r} cannot be loaded: {type(error).__name__}: {error}.") from error
-    if not callable(function):
-        raise DatasetError(f"--map {spec!r} is not a function.")
-    return function, bytes_digest(b"".join(path.read_bytes() for path in sorted(_own_files(module))))
+        raise DatasetError(f"{flag} {spec!r} cannot be loaded: {type(error).__name__}: {error}.") from error
 
 
 def _run_file(path: str) -> ModuleType:

@@ -32,7 +32,7 @@ class Channel:
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:
-        memory = _shared_memory()
+        memory = shared_memory()
         near, far = socket.socketpair()
         for end in (near, far):
             end.setblocking(True)  # whatever socket.setdefaulttimeout says
@@ -57,7 +57,7 @@ class Channel:
         pickled = cloudpickle.dumps(message, 5, stays_in_message)
         sizes = [buffer.nbytes for buffer in shared]
         try:
-            _transfer(os.pwritev, self._memory, shared)
+            transfer(os.pwritev, self._memory, shared)
         except OSError as error:
             raise StorageError(
                 f"shared memory has no room for a batch of {sum(sizes) / 1e6:,.1f} MB ({error.strerror}). "
@@ -73,7 +73,7 @@ class Channel:
             raise ConnectionResetError from error
         # One allocation each, so that whoever keeps a batch's labels does not keep its images.
         buffers = [np.empty(size, np.uint8).data for size in sizes]
-        _transfer(os.preadv, self._memory, buffers)
+        transfer(os.preadv, self._memory, buffers)
         return pickle.loads(pickled, buffers=buffers)
 
     def hang_up(self) -> None:
@@ -82,18 +82,21 @@ class Channel:
             line.shutdown(socket.SHUT_RDWR)
 
 
-def _shared_memory() -> int:
+def shared_memory() -> int:
+    """The descriptor of an empty file that has no name."""
     with suppress(AttributeError, OSError):
         return os.memfd_create("dsferry-batch")  # unlike /dev/shm, not limited to 64 MB in a container
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 
 
-def _transfer(call: Callable[..., int], descriptor: int, buffers: Sequence[memoryview]) -> None:
+def transfer(call: Callable[..., int], descriptor: int, buffers: Sequence[memoryview], offset: int = 0) -> None:
     """Read or write the buffers end to end. One call may do only part of that."""
-    left, first, offset = list(buffers), 0, 0
+    left, first = list(buffers), 0
     while first < len(left):
         done = call(descriptor, left[first : first + _BUFFERS_IN_A_CALL], offset)
+        if not done and any(map(len, left[first : first + _BUFFERS_IN_A_CALL])):
+            raise EOFError
         offset += done
         while first < len(left) and done >= len(left[first]):
             done -= len(left[first])

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from readers.errors import DatasetError
-from readers.loading.feed import Adapter, Feed
+from readers.loading.feed import Adapter
 from readers.loading.layout import AsDict, Layout
-from readers.loading.loader import Loader
+from readers.loading.loader import Loader, Readable
 from readers.schema import Batch
-from readers.source import SampleSource
 from readers.transforms.steps import Transform
 
 
@@ -19,7 +18,7 @@ class KerasLoader(Loader):
     """Yields `(x,)`, `(x, y)` or `(dict of inputs, y)`: Keras would take a third element for sample weights."""
 
     def __init__(
-        self, dataset: SampleSource | Feed, batch_size: int | None = None, *, as_dict: AsDict = False, **options: Any
+        self, dataset: Readable, batch_size: int | None = None, *, as_dict: AsDict = False, **options: Any
     ) -> None:
         self._as_dict = as_dict
         self._was_given_world = options.get("world_size") is not None or options.get("rank") is not None

@@ -18,6 +18,8 @@ from readers.loading.weights import Weighting
 from readers.source import SampleSource, chosen_fields, not_a_dataset
 from readers.transforms.steps import Transform, as_steps
 
+_WARN_AFTER = 30.0
+
 
 class Loader(DrivenByTrainers):
     """Yields dicts of numpy arrays. Each pass is a new epoch, whose order depends on seed, epoch and length alone.
@@ -43,7 +45,7 @@ class Loader(DrivenByTrainers):
 
     def __init__(
         self,
-        dataset: SampleSource | Feed,
+        dataset: "Readable",
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
@@ -58,11 +60,11 @@ class Loader(DrivenByTrainers):
         threads: int | None = None,
         processes: int | Literal["auto"] | None = None,
         prefetch: int | None = None,
-        warn_after: float | None = 30.0,
+        warn_after: float | None = _WARN_AFTER,
         timeout: float | None = None,
     ) -> None:
-        _check_positive(batch_size=batch_size, shuffle_block=shuffle_block, prefetch=prefetch)
-        _check_positive(warn_after=warn_after, timeout=timeout)
+        check_positive(batch_size=batch_size, shuffle_block=shuffle_block, prefetch=prefetch)
+        check_positive(warn_after=warn_after, timeout=timeout)
         if threads is not None and threads < (0 if timeout is None else 1):
             raise ValueError("threads cannot be negative, and timeout needs at least one")
         self.feed = _feed_for(
@@ -80,8 +82,18 @@ class Loader(DrivenByTrainers):
         self.stats = LoaderStats()
         self._fields, self._warn_after, self._timeout = fields, warn_after, timeout
         self._cursor, self._place = Cursor(), Place(rank, world_size)
+        if isinstance(dataset, Loader):
+            self._stand_in_for(dataset, rank is None and world_size is None)
         self.transform = transform
         len(self._schedule(0))
+
+    def _stand_in_for(self, other: "Loader", keeps_ranks: bool) -> None:
+        """Be `other` in another form: both have one cursor and one set of counters. Options given here come first."""
+        self._cursor, self.stats = other._cursor, other.stats
+        self._place = other._place if keeps_ranks else self._place
+        self._fields = other._fields if self._fields is None else self._fields
+        self._timeout = self._timeout or other._timeout
+        self._warn_after = other._warn_after if self._warn_after == _WARN_AFTER else self._warn_after
 
     @property
     def dataset(self) -> Any:
@@ -95,7 +107,7 @@ class Loader(DrivenByTrainers):
 
     @batch_size.setter
     def batch_size(self, size: int) -> None:
-        _check_positive(batch_size=size)
+        check_positive(batch_size=size)
         self._local_feed("batch_size").batch_size = size
 
     @property
@@ -110,6 +122,11 @@ class Loader(DrivenByTrainers):
         steps = as_steps(transform)
         self._check_steps(steps)
         self._transform, self._steps = transform, steps
+
+    @property
+    def adapter(self) -> Adapter:
+        """What the next pass will read and run, and how it will finish its batches."""
+        return self._adapter(self._steps)
 
     @property
     def rank(self) -> int:
@@ -234,7 +251,13 @@ class Loader(DrivenByTrainers):
         return self.feed
 
 
-def _feed_for(dataset: SampleSource | Feed, batch_size: int | None, **options: Any) -> Feed:
+# A loader is accepted only if its batches come ready made, as a SharedLoader's do.
+Readable = SampleSource | Feed | Loader
+
+
+def _feed_for(dataset: Readable, batch_size: int | None, **options: Any) -> Feed:
+    if isinstance(dataset, Loader) and not isinstance(dataset.feed, LocalFeed):
+        dataset = dataset.feed
     if isinstance(dataset, Feed):
         for name, value in (options | {"batch_size": batch_size}).items():
             is_default = value is None or value is False or (name == "seed" and value == 0)
@@ -252,7 +275,7 @@ def _not_ours(option: str, feed: Feed) -> TypeError:
     return TypeError(f"the batches of {feed.path} come ready made, so {option} can be set only where they are made")
 
 
-def _check_positive(**options: float | None) -> None:
+def check_positive(**options: float | None) -> None:
     for name, value in options.items():
         if value is not None and value <= 0:
             raise ValueError(f"{name} must be positive, not {value}")

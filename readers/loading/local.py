@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from itertools import accumulate, chain, islice, pairwise, repeat
 from typing import Any, Literal
@@ -117,6 +117,20 @@ class LocalFeed(Feed):
     def batch(self, request: Request) -> Any:
         group = _Group(list(self._draws(request)))
         return self._ready(self._preparation(request.adapter), request, group).batches[0]
+
+    @contextmanager
+    def maker(self, adapter: Adapter) -> Iterator[Callable[[Request], Ready]]:
+        """A function for one thread, which makes the batch for any request of one step.
+
+        With `processes`, it has a worker process to itself.
+        """
+        preparation = self._preparation(adapter)
+        prepare: _Prepare = preparation
+        with ExitStack() as stack:
+            if self._pool:
+                pool = stack.enter_context(closing(type(self._pool)()))
+                prepare = stack.enter_context(pool.team(1, preparation, lambda _: None))
+            yield lambda request: self._ready(prepare, request, _Group(list(self._draws(request))))
 
     def batches(self, request: Request) -> Generator[Ready, None, None]:
         adapter, world_size = request.adapter, request.schedule.world_size
