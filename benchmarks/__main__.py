@@ -18,6 +18,7 @@ from benchmarks import (
     report,
     resuming,
     scale,
+    sharing,
     threads,
     training,
 )
@@ -32,6 +33,7 @@ SECTIONS = {
     "threads": [threads.beside_python, threads.gil_share, threads.scaling],
     "recipes": [augmenting.recipe, augmenting.views],
     "patches": [augmenting.patches],
+    "sharing": [sharing.sweep, sharing.over_tcp],
     "cifar": [conversion.cifar],
     "photos": [conversion.photos],
     "verify": [conversion.verification],

@@ -106,6 +106,17 @@ def test_every_checkpoint_goes_on_with_the_batches_of_the_whole_run(data, tmp_pa
         assert run.validated == list(range(11)) * (len(run.validated) // 11)
 
 
+def test_a_shared_loader_resumes_like_a_local_one(data, tmp_path, monkeypatch):
+    need("zmq")
+    from readers.sharing import Server, SharedLoader
+
+    monkeypatch.chdir(tmp_path)
+    with Server(readers.Loader(data, 4, shuffle=True, transform=RandomCrop(4))):
+        when = {"every_n_train_steps": 4}
+        whole, resumed = resumed_runs(tmp_path, lambda: TorchLoader(SharedLoader()), when, max_epochs=2)
+    assert whole.seen == by_hand(loader(data), 2) and resumed[4].seen == whole.seen[4:]
+
+
 def test_a_short_loader_beside_a_long_one(data, tmp_path):
     def both():
         return {"long": loader(data, 2), "short": loader(data, 6, seed=1)}

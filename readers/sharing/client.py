@@ -1,13 +1,12 @@
 """`SharedLoader`, and the feed through which it gets its batches from servers."""
 
 import os
-import threading
 import time
 import warnings
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -29,7 +28,6 @@ from readers.sharing.packing import ChangedError, unpack
 # Once one server has answered, the others have this long to do so before the first pass. They may still join later.
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.005
-_connecting = threading.RLock()
 
 
 class SharedLoader(Loader):
@@ -85,17 +83,12 @@ class _Fetch:
 
     def cancel(self) -> None:
         self.is_cancelled = True
-        self.ask.settle(StorageError("the pass has ended"))
         self.connection.release(self.ask)
 
     def result(self) -> tuple[Batch, Label]:
         while True:
-            self.ask.settled.wait()
-            arrival = self.ask.outcome
             try:
-                if not isinstance(arrival, Arrival):
-                    raise arrival or AssertionError
-                return _copied(arrival), arrival.label
+                return _copied(self.ask.wait())
             except ChangedError:
                 pass
             finally:
@@ -107,9 +100,20 @@ class _Fetch:
                 self.urge()
 
 
-def _copied(arrival: Arrival) -> Batch:
+@contextmanager
+def _cancelled_on_error(fetches: deque[_Fetch]) -> Iterator[None]:
+    """So that their threads end, and the servers stop making them."""
     try:
-        return unpack(arrival.label, arrival.read)
+        yield
+    except BaseException:
+        for fetch in fetches:
+            fetch.cancel()
+        raise
+
+
+def _copied(arrival: Arrival) -> tuple[Batch, Label]:
+    try:
+        return unpack(arrival.label, arrival.read), arrival.label
     except (ValueError, EOFError, IndexError) as error:
         raise not_understood(arrival.address, error) from None
 
@@ -155,12 +159,12 @@ class SharedFeed(Feed):
         return connection.first
 
     def _connected(self) -> Connection:
-        with _connecting:
-            if self._connection is None or self._connection.error or self._connection.owner != os.getpid():
-                keys = None if self._keys is None else read_keys(self._keys, "client")
-                self._connection = Connection(self._addresses, keys, self._first)
-                weakref.finalize(self, self._connection.close)
-            return self._connection
+        connection = self._connection
+        if connection is None or connection.error or connection.owner != os.getpid():
+            keys = None if self._keys is None else read_keys(self._keys, "client")
+            connection = self._connection = Connection(self._addresses, keys, self._first)
+            weakref.finalize(self, connection.close)
+        return connection
 
     def close(self) -> None:
         if self._connection:
@@ -187,27 +191,26 @@ class SharedFeed(Feed):
                     fetches[0].urge()
                 yield fetches[-1]
 
+        def check(seconds: float) -> None:
+            with _cancelled_on_error(fetches):
+                lateness.check(connection, f"a batch of {self.split!r}", seconds)
+
         # Each batch has a thread, or one that has arrived could keep its place from an earlier one that needs it.
         results = in_threads(
             partial(self._ready, adapter),
             begun(),
             limits.BATCHES_ASKED,
             partial(self._ahead, connection, prefetch_bytes(request.schedule.world_size)),
-            lambda _, seconds: lateness.check(connection, f"a batch of {self.split!r}", seconds),
+            lambda _, seconds: check(seconds),
             lambda ready: adapter.anticipate(ready.batches[0]),
         )
-        with prompt_handover(), closing(results):
-            try:
-                for ready in results:
-                    fetches.popleft()
-                    lateness.check(connection, "", 0)
-                    yield ready
-                    if fetches:
-                        fetches[0].urge()
-            except BaseException:
-                for fetch in fetches:
-                    fetch.cancel()
-                raise
+        with prompt_handover(), closing(results), _cancelled_on_error(fetches):
+            for ready in results:
+                fetches.popleft()
+                check(0)
+                yield ready
+                if fetches:
+                    fetches[0].urge()
 
     def _ahead(self, connection: Connection, allowed_bytes: int) -> int:
         wanted = max(2, sum(server.makers + 2 for server in connection.servers))

@@ -48,6 +48,14 @@ class Ask:
             self.outcome = outcome
             self.settled.set()
 
+    def wait(self) -> Arrival:
+        self.settled.wait()
+        outcome = self.outcome
+        if isinstance(outcome, Arrival):
+            return outcome
+        assert outcome
+        raise outcome
+
 
 class Connection:
     """Every server must agree with `first`, which is by default the first that answers. Any thread may ask."""
@@ -59,7 +67,8 @@ class Connection:
         # The addresses of servers that were up and have gone, for the training loop to warn of.
         self.lost = deque[Address](maxlen=len(addresses))
         self._asks: dict[int, Ask] = {}
-        self._tickets, self._lock = itertools.count(), threading.Lock()
+        # The collector may end an abandoned pass, which releases its asks, in a thread that holds the lock.
+        self._tickets, self._lock = itertools.count(), threading.RLock()
         self._bell, self._context = Bell(), zmq.Context()
         try:
             self._links = [Link(self._context, address, keys) for address in addresses]
@@ -92,6 +101,9 @@ class Connection:
     def release(self, ask: Ask) -> None:
         """The batch has been copied, or is no longer wanted."""
         if os.getpid() == self.owner:
+            # An arrival would keep its frames, or the memory of a server that may since have died.
+            ask.outcome = StorageError("the pass has ended.")
+            ask.settled.set()
             with self._lock:
                 self._asks.pop(ask.ticket, None)
             self._bell.ring()
@@ -143,7 +155,7 @@ class Connection:
                 _check_alike(self.first, (link.address, reply))
                 link.meet(reply)
             elif reply.ticket is None:
-                raise _error_of(link.address, reply)  # type: ignore[arg-type]
+                raise _error_of(link.address, reply)
             elif link.description and link.description.server == reply.server and (ask := self._asks.get(reply.ticket)):
                 if isinstance(reply, Answer):
                     ask.settle(Arrival(link.address, reply.label, link.reader(reply, frames)))

@@ -44,7 +44,7 @@ class Link:
         try:
             socket.connect(self.address.endpoint)
         except zmq.ZMQError as error:
-            reason = zmq.strerror(error.errno)
+            reason = zmq.strerror(error.errno or 0)
             raise DatasetError(f"{self.address.text}: {reason}. Name the server's host and port.") from None
         return socket
 

@@ -89,7 +89,7 @@ class Server:
             socket.bind(place.endpoint)
         except zmq.ZMQError as error:
             advice = "Choose a free port, on one of this machine's IP addresses or on * for all of them."
-            raise StorageError(f"{place.text}: {zmq.strerror(error.errno)}. {advice}") from None
+            raise StorageError(f"{place.text}: {zmq.strerror(error.errno or 0)}. {advice}") from None
         return socket
 
     def _admit(self, gate: Gate) -> None:

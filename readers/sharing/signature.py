@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -16,13 +17,16 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 def signature(transform: Any) -> str:
     """It covers the steps' settings, and the code, defaults, closures and globals of plain functions."""
-    return bytes_digest(ascii(_described(transform, ())).encode())
+    return bytes_digest(ascii(_described(transform, {})).encode())
 
 
-def _described(value: Any, above: tuple[int, ...]) -> Any:
-    if id(value) in above:
-        return "itself"
-    inner = partial(_described, above=(*above, id(value)))
+def _described(value: Any, seen: dict[int, Any]) -> Any:
+    """`seen` has what could hold itself, by id."""
+    if id(value) in seen:
+        return "as before"
+    parts, inner = _parts(value), partial(_described, seen=seen)
+    if parts is not None or isinstance(value, list | dict):
+        seen[id(value)] = value
     match value:
         case np.ndarray() if not value.dtype.hasobject:
             return value.dtype.str, value.shape, bytes_digest(value.tobytes())
@@ -34,7 +38,6 @@ def _described(value: Any, above: tuple[int, ...]) -> Any:
             return list(map(inner, value.items()))
         case ModuleType() | type():
             return value.__name__
-    parts = _parts(value)
     return _ADDRESS.sub("", repr(value)) if parts is None else (type(value).__name__, inner(parts))
 
 
@@ -50,7 +53,8 @@ def _parts(value: Any) -> Any:
         case partial():
             return value.func, value.args, value.keywords
     # torchvision's and albumentations' transforms print their settings, and hold random state besides.
-    if isinstance(value, Step) or type(value).__repr__ is object.__repr__:
+    printer: Any = type(value).__repr__
+    if isinstance(value, Step) or printer is object.__repr__:
         return getattr(value, "__dict__", None)
     return None
 
@@ -64,7 +68,10 @@ def _function_parts(function: FunctionType) -> Any:
         else value
         for name, value in used
     }
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    cells = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # the variable has no value yet
+            cells.append(cell.cell_contents)
     return function.__code__, function.__defaults__, function.__kwdefaults__, cells, known
 
 
