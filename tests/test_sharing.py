@@ -360,7 +360,8 @@ def test_what_cannot_be_served(data, local, served):
     ]:
         result = dsferry("serve", data.path, *flags)
         assert result.code == 2 and text in result.err and "--debug" not in result.err
-    served(local())
+    with pytest.warns(RuntimeWarning, match="room for only .* of 50 workers"):
+        served(local(threads=50), buffer=20_000)
     with pytest.raises(TypeError, match="Loader of a dataset, not a SharedLoader"):
         Server(SharedLoader(), "ipc://again")
 

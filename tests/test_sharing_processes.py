@@ -57,7 +57,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture
 def local(data):
-    return Loader(data, 2, shuffle=True, transform=RandomCrop(6))
+    return Loader(data, 2, shuffle=True, transform=RandomCrop(6), threads=2)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -42,7 +43,10 @@ def serve(
             raise DatasetError(f"{str(error).rstrip('.')}.") from error
         # Kubernetes and Slurm stop a process with SIGTERM.
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        server = stack.enter_context(Server(loader, address, buffer=buffer, keys=keys, insecure=insecure))
+        with warnings.catch_warnings(record=True) as caught:
+            server = stack.enter_context(Server(loader, address, buffer=buffer, keys=keys, insecure=insecure))
+        for warning in caught:
+            observer.warn(str(warning.message))
         if registry is not None:
             from readers.metrics import export
 

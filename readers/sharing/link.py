@@ -92,11 +92,12 @@ class Link:
             self.description = description
 
     def reader(self, answer: Answer, frames: list[memoryview]) -> Read:
+        label, read, there = answer.label, partial(read_frames, frames), sum(map(len, frames))
         if answer.offset is not None and self._view:
-            return partial(self._view.read, answer.offset)
-        if sum(map(len, frames)) != answer.label.size:
+            read, there = partial(self._view.read, answer.offset), self._view.size - answer.offset
+        if not label.outline_size <= label.size <= there:
             raise not_understood(self.address, ValueError("a batch is not of its stated size"))
-        return partial(read_frames, frames)
+        return read
 
 
 def not_understood(address: Address, error: Exception) -> DatasetError:

@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -65,10 +66,17 @@ class Makers:
         if most < 2:
             raise DatasetError(
                 f"a buffer of {format_size(buffer)} is too small for batches that take {format_size(in_hand)} to make. "
-                f"Raise --buffer to {(4 * in_hand >> 20) + 1}MiB or more, or lower the batch size."
+                f"Raise --buffer to {_needed(1, in_hand)} or more, or lower the batch size."
             )
         wanted = self._feed.process_count(1) or self._feed.thread_count(1, self._adapter) or 1
         count = min(wanted, most - 1)
+        if count < wanted:
+            warnings.warn(
+                f"a buffer of {format_size(buffer)} has room for only {count} of {wanted} workers. "
+                f"To use them all, raise --buffer to {_needed(wanted, in_hand)}.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
         return count, count + 1, buffer - (count + 1) * in_hand
 
     def _fields(self, first: Ready) -> list[Field]:
@@ -110,3 +118,8 @@ class Makers:
         deadline = time.monotonic() + _JOIN_SECONDS
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
+
+
+def _needed(workers: int, in_hand: int) -> str:
+    """The least buffer for that many workers, as --buffer takes it."""
+    return f"{(2 * (workers + 1) * in_hand >> 20) + 1}MiB"

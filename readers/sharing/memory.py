@@ -86,7 +86,7 @@ class View:
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
-        self._file = descriptor
+        self._file, self.size = descriptor, os.fstat(descriptor).st_size
         weakref.finalize(self, os.close, descriptor).atexit = False
 
     @classmethod
