@@ -18,7 +18,7 @@ export DSFERRY_SRC = $(or $(value SRC),$(SAMPLE_$(firstword $(subst -, ,$@))))
 export DSFERRY_OUT = $(or $(value OUT),out/$@)
 unexport SRC OUT
 
-.PHONY: help kernels wheel fuzz-kernels test lint fuzz bench sample-data clean $(PAIRS)
+.PHONY: help kernels wheel fuzz-kernels test test-clouds lint fuzz bench sample-data clean $(PAIRS)
 
 help:
 	@echo "make cifar-memmap   convert and verify; SRC= and OUT= point it at your data, FLAGS= adds flags"
@@ -26,6 +26,7 @@ help:
 	@echo "make kernels        build the compiled kernels again"
 	@echo "make wheel          build a self-contained wheel with the kernels, in dist/"
 	@echo "make test           run the tests; ARGS= goes to pytest"
+	@echo "make test-clouds    test against emulators of Google Cloud Storage and Azure; needs npm"
 	@echo "make lint           run ruff, mypy and clang-format"
 	@echo "make fuzz           fuzz the kernels, under AddressSanitizer, and the parsers for some minutes"
 	@echo "make bench          run the benchmarks; docs/benchmarks.md has CIFAR=, PHOTOS=, PEERS= and ONLY="
@@ -69,6 +70,11 @@ $(PAIRS): $(VENV)/core.installed
 
 test: $(VENV)/dev.installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-clouds: $(VENV)/dev.installed $(VENV)/gcs.installed $(VENV)/azure.installed
+	$(PIP) gcp-storage-emulator
+	npm install --silent --prefix build/azurite azurite@3.37
+	PATH="$(abspath build/azurite/node_modules/.bin):$$PATH" TEST_CLOUDS=1 $(BIN)/python -m pytest tests/test_servers.py $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

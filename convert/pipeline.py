@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,19 +16,21 @@ from convert.options import Options
 from convert.prepare import user_function
 from convert.progress import Observer, Recorder
 from convert.publish import commit
-from convert.publish.destination import Destination, open_destination
+from convert.publish.destination import Destination, LocalDestination
 from convert.publish.existing import is_current
 from convert.publish.manifest import read_skipped, skipped_file, write_manifest
+from convert.publish.opening import open_destination
 from convert.publish.scratch import scratch_space
 from convert.reports import ConvertReport, VerificationError, summarise
 from convert.shards import journal
 from convert.shards.execution import write_shards
+from convert.shards.task import out_of_memory
 from convert.shards.written import Written
 from convert.sources.origin import Origin, SourceSpec, lone_dataset, refuse_overlap
 from convert.values.classes import classes_of
 from convert.values.columns import Source
 from convert.writers import writer_for
-from readers.errors import DamagedError, DatasetError, MissingError, StorageError, storage_error
+from readers.errors import DamagedError, DatasetError, DeniedError, MissingError, StorageError, storage_error
 from readers.manifest import Manifest
 from readers.storage.store import Store
 from readers.storage.urls import redact
@@ -59,7 +61,7 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
     destination = open_destination(dst)
     writer_for(options.to).check_available(options)
     refuse_overlap(src, destination.root, options.scratch)
-    with holding(destination, options) as scratch:
+    with _holding_if_allowed(destination, options) as (scratch, denied):
         began, recorder = time.monotonic(), Recorder(observer)
         code = "" if options.map is None else user_function.function_stamp(options.map)
         origin = Origin(src, options, scratch, code=code, to=redact(os.fspath(dst)))
@@ -67,8 +69,11 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
         if is_current(destination, origin, options):
             if options.verify:
                 _verify(destination, destination.root, origin, recorder)
-            commit.discard_work(destination)
+            if not denied:
+                commit.discard_work(destination)
             return _report(destination.root, options, recorder, began, None)
+        if denied:
+            raise denied
 
         source = _open_source(origin, recorder)
         intent = journal.Intent(origin.stamp(), options.recorded(), recipe=origin.recipe)
@@ -86,7 +91,7 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
         if options.verify:
             _verify(destination, destination.location(commit.PENDING), origin, recorder)
         _warn_of_moves(destination, pending, recorder)
-        commit.publish(destination, pending)
+        commit.publish(destination, pending, recorder)
         return _report(destination.root, options, recorder, began, written)
 
 
@@ -118,16 +123,38 @@ def holding(destination: Destination, options: Options) -> Iterator[str]:
             try:
                 commit.finish_publishing(destination)
                 yield scratch
-            except BaseException:
-                with suppress(OSError, DatasetError):
-                    if not journal.has_receipts(destination) and not commit.is_publishing(destination):
-                        commit.discard_work(destination)
+            except BaseException as error:
+                # Ctrl-C does not wait for a server, which may be stalled.
+                if isinstance(destination, LocalDestination) or not isinstance(error, KeyboardInterrupt):
+                    _discard_unless_resumable(destination)
                 raise
+    except MemoryError as error:
+        raise _resumable(out_of_memory(destination.root)) from error
     except OSError as error:
         failure = storage_error(str(error.filename or destination.root), error)
         raise _resumable(failure) from failure
     except StorageError as error:
         raise _resumable(error) from error
+
+
+@contextmanager
+def _holding_if_allowed(destination: Destination, options: Options) -> Iterator[tuple[str, DeniedError | None]]:
+    """Scratch space, and the error if a dataset is there but read-only. That matters only if it must be replaced."""
+    with ExitStack() as stack:
+        denied = None
+        try:
+            scratch = stack.enter_context(holding(destination, options))
+        except DeniedError as error:
+            if commit.read_manifest(destination) is None:
+                raise
+            denied, scratch = error, stack.enter_context(scratch_space(options.scratch))
+        yield scratch, denied
+
+
+def _discard_unless_resumable(destination: Destination) -> None:
+    with suppress(OSError, DatasetError):
+        if not journal.has_receipts(destination) and not commit.is_publishing(destination):
+            commit.discard_work(destination)
 
 
 def _resumable(failure: StorageError) -> StorageError:
@@ -168,7 +195,8 @@ def _source_at_rest(destination: Destination, origin: Origin) -> Iterator[None]:
 def _verify(destination: Destination, location: str, origin: Origin, observer: Observer) -> None:
     report = check_dataset(location, origin, observer)
     if not report.ok:
-        commit.discard_work(destination)
+        with suppress(OSError, DeniedError):  # a read-only destination may hold old work
+            commit.discard_work(destination)
         first = report.problems[0]
         raise VerificationError(
             f"{destination.root}: verification failed ({first.detail}); nothing was published.", report

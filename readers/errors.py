@@ -1,5 +1,7 @@
 """The errors that dsferry raises."""
 
+import errno
+
 
 class DatasetError(Exception):
     """A dataset or source cannot be used as asked. The message names the file, the cause and the remedy."""
@@ -28,7 +30,13 @@ class MissingError(StorageError):
     """A file or object does not exist."""
 
 
+class DeniedError(StorageError):
+    """This user may not do that, or the storage is read-only."""
+
+
 def storage_error(where: str, error: OSError) -> StorageError:
     """Restate an operating system error so that it names the file."""
+    if isinstance(error, PermissionError) or error.errno == errno.EROFS:
+        return DeniedError(f"{where}: {error.strerror or error}")
     kind = MissingError if isinstance(error, FileNotFoundError | NotADirectoryError) else StorageError
     return kind(f"{where}: {error.strerror or error}")

@@ -26,9 +26,14 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def shortened(text: str, most: int) -> str:
+    """`text` without its middle, if it has more than `most` characters."""
+    return text if len(text) <= most else f"{text[: most * 2 // 3]}...{text[-(most // 3 - 3) :]}"
+
+
 def listed(items: Sequence[object], most: int = 5) -> str:
     """The first few `items`, and how many more there are."""
-    shown = ", ".join(repr(item) for item in items[:most])
+    shown = ", ".join(shortened(repr(item), 200) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 

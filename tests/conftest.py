@@ -1,10 +1,12 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from readers import kernels
 from readers.formats import FORMATS
+from readers.storage import remote, retries
 from tests import s3_servers
 from tests.support import need
 
@@ -16,6 +18,10 @@ settings.load_profile("seeded")
 # No test may find real credentials, ask a metadata service for them, or take itself for one rank of a job.
 os.environ.update(s3_servers.environment(1) | {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow"})
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or its import asks PyPI for the newest version
+# A request that keeps failing gets six quick tries.
+os.environ |= {"DSFERRY_RETRY_SECONDS": "0", "NO_GCE_CHECK": "true"}
+os.environ.pop("AWS_MAX_ATTEMPTS", None)
+retries.FIRST_WAIT = 0.001
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RANK", "WORLD_SIZE", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 
@@ -51,3 +57,34 @@ def src(tmp_path):
 @pytest.fixture
 def dst(tmp_path):
     return tmp_path / "dst"
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """A proxy in front of an S3 server, and a client that goes past the proxy."""
+    s3fs = need("s3fs")
+    need("moto")
+    with getattr(s3_servers, os.environ.get("S3_SERVER", "moto"))(tmp_path_factory.mktemp("s3")) as port:
+        client = s3fs.S3FileSystem(endpoint_url=f"http://127.0.0.1:{port}", use_listings_cache=False)
+        yield s3_servers.Proxy(port).start(), client
+
+
+@pytest.fixture
+def proxy(s3_server, monkeypatch):
+    proxy = s3_server[0]
+    proxy.fault, proxy.latency, proxy.received = lambda method, path: None, 0, 0
+    proxy.requests.clear()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.port}")
+    yield proxy
+    remote.forget_servers()
+
+
+@pytest.fixture
+def s3(s3_server):
+    return s3_server[1]
+
+
+@pytest.fixture
+def bucket(s3, proxy):
+    s3.mkdir(name := f"test-{uuid.uuid4().hex}")
+    return f"s3://{name}"

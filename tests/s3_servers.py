@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 
 def environment(port):
@@ -30,7 +31,7 @@ def free_port():
 
 
 @contextmanager
-def _serving(command, port, **options):
+def serving(command, port, **options):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as process:
         try:
             for _ in range(600):
@@ -45,7 +46,7 @@ def _serving(command, port, **options):
 
 def moto(folder):
     port = free_port()
-    return _serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port)
+    return serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port)
 
 
 def seaweedfs(folder):
@@ -60,21 +61,37 @@ def seaweedfs(folder):
     settings = ports | {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "dir": folder, "s3.config": folder / "s3.json"}
     settings |= {"master.telemetry": "false", "s3.port.iceberg": 0, "volume.max": 1000, "master.volumeSizeLimitMB": 256}
     command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in settings.items())]
-    return _serving(command, ports["s3.port"], cwd=folder)
+    return serving(command, ports["s3.port"], cwd=folder)
 
 
 def proxy_process(upstream, latency):
     port = free_port()
-    return _serving([sys.executable, __file__, str(port), str(upstream), str(latency)], port)
+    return serving([sys.executable, __file__, str(port), str(upstream), str(latency)], port)
+
+
+class Refusal(NamedTuple):
+    status: int
+    code: str
+    headers: str = ""
+
+    def reply(self, method):
+        body = f"<Error><Code>{self.code}</Code><Message>{self.code}</Message></Error>" * (method != "HEAD")
+        return f"HTTP/1.1 {self.status} {self.code}\r\n{self.headers}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+_REFUSALS = {"500": Refusal(500, "InternalError"), "slowdown": Refusal(503, "SlowDown")}
 
 
 class Proxy:
-    """`fault(method, path)` may return "500", "slowdown", "cut" or "hang" for a request. All requests are logged."""
+    """`fault(method, path)` may return a Refusal, "500", "slowdown", "cut", "hang" or "lost" for a request.
+
+    All requests are logged. `received` counts their bytes, and `head` is that of the one that `fault` is asked about.
+    """
 
     def __init__(self, upstream, latency=0.0):
         self.upstream, self.latency = upstream, latency
         self.fault = lambda method, path: None
-        self.requests = []
+        self.requests, self.received, self.head = [], 0, b""
 
     def start(self, port=0):
         loop = asyncio.new_event_loop()
@@ -93,18 +110,22 @@ class Proxy:
                     writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 request = head + await _body(reader, head)
                 self.requests.append((method, path))
+                self.received, self.head = self.received + len(request), head
                 fault = self.fault(method, path)
-                await asyncio.sleep(5 if fault == "hang" else self.latency)
-                if fault in ("500", "slowdown"):
-                    status, code = (500, "InternalError") if fault == "500" else (503, "SlowDown")
-                    body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>" * (method != "HEAD")
-                    writer.write(f"HTTP/1.1 {status} {code}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+                if fault == "hang":
+                    await reader.read()  # until the client gives up
+                    break
+                await asyncio.sleep(self.latency)
+                if isinstance(refusal := _REFUSALS.get(fault, fault), Refusal):
+                    writer.write(refusal.reply(method))
                     continue
                 upstream = upstream or await asyncio.open_connection("127.0.0.1", self.upstream)
                 upstream[1].write(request)
                 while (head := await upstream[0].readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 100"):
                     pass
                 body = b"" if method == "HEAD" else await _body(upstream[0], head)
+                if fault == "lost":
+                    break
                 writer.write(head + (body[: len(body) // 2] if fault == "cut" else body))
                 await writer.drain()
                 if fault == "cut" or re.search(rb"(?i)\nconnection: close", head):

@@ -201,3 +201,8 @@ def opens(path, split=None):
     except readers.DatasetError:
         return False
     return True
+
+
+def upload(filesystem, url, folder):
+    filesystem.pipe({f"{url}/{name}": data for name, data in snapshot(folder).items()})
+    return url

@@ -9,6 +9,7 @@ import pytest
 import convert
 import readers
 from readers.storage import cache as caching
+from readers.storage import cache_room
 from tests.support import converted, dsferry, flip, numbered, snapshot, wait_for, write
 
 
@@ -145,3 +146,18 @@ def test_a_file_that_is_cached_under_its_digest_is_not_fetched_again(share, dst,
     assert labels(readers.open(share, cache=dst, cache_limit=size + 10_000)) == [99, *range(1, 40)]
     assert sorted(fetched) == ["train/00000.digests", "train/image-00002.bin", "train/label-00000.bin"]
     assert len(list(dst.glob("*/train/image-*"))) == 8
+
+
+@pytest.mark.parametrize("limit", [5000, 10**9])
+def test_the_folder_is_not_walked_for_each_file(src, dst, monkeypatch, limit):
+    converted(numbered(30), src, shard_size=1)
+    looked_at, sizes_in = [], cache_room._sizes_in
+    monkeypatch.setattr(cache_room, "_sizes_in", lambda path: looked_at.extend(sizes := sizes_in(path)) or sizes)
+    assert labels(readers.open(src, cache=dst, cache_limit=limit)) == list(range(30))
+    assert sum(cached(dst).values()) <= limit and len(looked_at) < 5 * len(snapshot(src))
+
+
+def test_severalthat_share_a_folder_share_its_limit(share, dst):
+    several = [readers.open(share, cache=dst, cache_limit=20_000) for _ in range(4)]
+    assert [several[n // 10][n]["label"] for n in (0, 10, 20, 30, 9, 19, 29, 39)] == [0, 10, 20, 30, 9, 19, 29, 39]
+    assert 10_000 < sum(cached(dst).values()) <= 20_000

@@ -10,19 +10,26 @@ from typing import Any, Self
 import click
 
 from convert.progress import Observer
-from readers.text import printable
+from readers.text import printable, shortened
+
+# A name can be of any length. --json, and code to be copied, are never shortened.
+_LONGEST_LINE, _LONGEST_CELL = 2000, 400
 
 
 def say(text: str = "", *, err: bool = False) -> None:
+    _echo(shortened(text, _LONGEST_LINE), err)
+
+
+def _echo(text: str, err: bool = False) -> None:
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
     click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
-    rows = [[printable(cell) for cell in row] for row in rows]
+    rows = [[shortened(printable(cell), _LONGEST_CELL) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        _echo(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
 def json(value: Any, **more: Any) -> None:
@@ -91,4 +98,4 @@ class Terminal(Observer):
 
 def code(text: str) -> None:
     for line in text.split("\n"):
-        say(f"  {line}")
+        _echo(f"  {line}")

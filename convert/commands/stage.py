@@ -5,7 +5,8 @@ from contextlib import closing, suppress
 
 from convert.progress import Observer
 from convert.publish import commit
-from convert.publish.destination import Destination, LocalDestination, open_destination
+from convert.publish.destination import Destination, LocalDestination
+from convert.publish.opening import open_destination
 from convert.shards.journal import INTENT_FILE
 from convert.sources.origin import refuse_overlap
 from readers import manifest

@@ -16,7 +16,8 @@ from convert.export.names import Names
 from convert.options import Options
 from convert.progress import Observer
 from convert.publish import commit
-from convert.publish.destination import Destination, LocalDestination, open_destination
+from convert.publish.destination import Destination, LocalDestination
+from convert.publish.opening import open_destination
 from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
 from convert.sources import recipe_text
 from convert.sources.guess.claims import literal

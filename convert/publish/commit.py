@@ -8,8 +8,11 @@ names, so the old manifest stays until the new one replaces it in one step, and 
 """
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from itertools import islice
 
+from convert.progress import Observer
+from convert.publish import interrupts
 from convert.publish.destination import LOCK, Destination
 from readers import limits, manifest
 from readers.errors import DatasetError
@@ -66,11 +69,15 @@ def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None
         )
 
 
-def publish(destination: Destination, pending: Manifest) -> None:
+def publish(destination: Destination, pending: Manifest, observer: Observer) -> None:
     expect_only_ours(destination)
+    old = _paths([read_manifest(destination)])
+    destination.expect_replaceable(old)
     destination.sync(f"{PENDING}/{file.path}" for file in pending.all_files())
-    destination.move([(f"{PENDING}/{manifest.NAME}", _READY)])
-    finish_publishing(destination)
+    warning = "finishing the swap first, since no dataset opens until it is done. Press Ctrl-C again to stop now"
+    with interrupts.deferred(lambda: observer.warn(warning)) if old else nullcontext():
+        destination.move([(f"{PENDING}/{manifest.NAME}", _READY)])
+        finish_publishing(destination)
 
 
 def amend(destination: Destination) -> None:

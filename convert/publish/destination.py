@@ -3,20 +3,20 @@
 import errno
 import os
 import shutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from convert.publish import lease
-from readers.errors import DatasetError, MissingError
+from readers.errors import DatasetError, MissingError, StorageError
 from readers.manifest import WORK_FOLDER
-from readers.storage import remote
+from readers.storage import syncing
 from readers.storage.store import read_blocks, size_of
-from readers.storage.urls import is_url, locate, redact
 
 LOCK = f"{WORK_FOLDER}/lock"
+TEMPORARY = f"{WORK_FOLDER}/tmp"
 
 
 class Destination(ABC):
@@ -73,14 +73,8 @@ class Destination(ABC):
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Make the files' names survive a power cut."""
 
-
-def open_destination(location: str | os.PathLike[str]) -> Destination:
-    root = locate(location)
-    if redact(root) != root or root.lower().startswith(("http://", "https://")):
-        raise DatasetError(f"{redact(root)}: a destination cannot be an HTTP URL or hold credentials.")
-    if not is_url(root) and os.path.lexists(root) and not os.path.isdir(root):
-        raise DatasetError(f"{root}: the destination is a file. Name a new or empty folder.")
-    return RemoteDestination(root) if is_url(root) else LocalDestination(root)
+    def expect_replaceable(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Raise if another program keeps any of the files from being replaced or deleted."""
 
 
 class LocalDestination(Destination):
@@ -98,19 +92,19 @@ class LocalDestination(Destination):
         return self.location(path)
 
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
-        temporary = self._made_room_for(f"{WORK_FOLDER}/tmp/{os.urandom(8).hex()}")
+        temporary = self._made_room_for(f"{TEMPORARY}/{os.urandom(8).hex()}")
         with open(temporary, "xb") as file:
             file.write(data)
             if durable:
                 file.flush()
-                os.fsync(file.fileno())
+                syncing.sync(file.fileno())
         os.replace(temporary, self._made_room_for(path))
         if durable:
             self.sync([path])
 
     def put(self, file: Path, path: str) -> None:
         with file.open("r+b") as opened:
-            os.fsync(opened.fileno())
+            syncing.sync(opened.fileno())
         os.replace(file, self._made_room_for(path))
 
     def move(self, pairs: list[tuple[str, str]]) -> None:
@@ -120,7 +114,7 @@ class LocalDestination(Destination):
 
     def copy(self, pairs: list[tuple[str, str]]) -> None:
         for old, new in pairs:
-            temporary = self._made_room_for(f"{WORK_FOLDER}/tmp/{os.urandom(8).hex()}")
+            temporary = self._made_room_for(f"{TEMPORARY}/{os.urandom(8).hex()}")
             try:
                 os.link(self.location(old), temporary)
             except OSError:  # not every file system has links
@@ -133,12 +127,20 @@ class LocalDestination(Destination):
         for folder in {parent for path in paths for parent in Path(path).parents}:
             descriptor = os.open(self.location(str(folder)), os.O_RDONLY)
             try:
-                os.fsync(descriptor)
+                syncing.sync(descriptor)
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot sync a folder
                     raise
             finally:
                 os.close(descriptor)
+
+    def expect_replaceable(self, paths: Iterable[str]) -> None:
+        for location in map(self.location, paths if sys.platform == "win32" else ()):
+            try:
+                with suppress(FileNotFoundError):
+                    os.rename(location, location)  # Windows refuses even this while the file is open
+            except PermissionError:
+                raise StorageError(f"{location}: a program has this file open, so it cannot be replaced") from None
 
     def delete(self, paths: list[str]) -> None:
         for path in paths:
@@ -177,69 +179,3 @@ class LocalDestination(Destination):
             with suppress(OSError):
                 for folder in made:
                     folder.rmdir()
-
-
-class RemoteDestination(Destination):
-    def files(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        def find(filesystem: Any, path: str) -> list[tuple[str, int]]:
-            found = filesystem.find(path, detail=True).items()
-            inside = [(name[len(path) :].lstrip("/"), info["size"]) for name, info in found if not name.endswith("/")]
-            return [(f"{folder}/{name}".lstrip("/"), size) for name, size in inside]
-
-        with suppress(MissingError):
-            yield from remote.call(self.location(folder).rstrip("/"), find)
-
-    def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
-        remote.call(self.location(path), lambda filesystem, key: _parent_made(filesystem, key).pipe_file(key, data))
-
-    def create(self, path: str, data: bytes) -> None:
-        remote.call(self.location(path), lambda fs, key: _parent_made(fs, key).pipe_file(key, data, mode="create"))
-
-    def put(self, file: Path, path: str) -> None:
-        def upload(filesystem: Any, key: str) -> None:
-            # By default s3fs holds up to 500 MiB of a file in memory.
-            parts = {"chunksize": max(8 << 20, size // 9000), "max_concurrency": 8} if _is_s3(filesystem) else {}
-            _parent_made(filesystem, key).put_file(str(file), key, **parts)
-            if (stored := filesystem.info(key)["size"]) != size:
-                raise OSError(f"{stored} of {size} bytes arrived")
-
-        size = file.stat().st_size
-        remote.call(self.location(path), upload)
-        file.unlink()
-
-    def move(self, pairs: list[tuple[str, str]]) -> None:
-        self.copy(pairs)
-        self.delete([old for old, _ in pairs])
-
-    def copy(self, pairs: list[tuple[str, str]]) -> None:
-        def copy_one(pair: tuple[str, str]) -> None:
-            def run(filesystem: Any, key: str) -> None:
-                _parent_made(filesystem, key).cp_file(filesystem._strip_protocol(self.location(pair[0])), key)
-
-            remote.call(self.location(pair[1]), run)
-
-        remote.concurrently(copy_one, pairs)
-
-    def delete(self, paths: list[str]) -> None:
-        def delete_one(path: str) -> None:
-            with suppress(MissingError):
-                remote.call(self.location(path), lambda filesystem, key: filesystem.rm_file(key))
-
-        remote.concurrently(delete_one, paths)
-
-    def clear(self, folder: str) -> None:
-        self.delete([path for path, _ in self.files(folder)])
-
-    def lock(self) -> AbstractContextManager[None]:
-        return lease.held(self, LOCK)
-
-
-def _is_s3(filesystem: Any) -> bool:
-    return "s3" in filesystem.protocol
-
-
-def _parent_made(filesystem: Any, key: str) -> Any:
-    # On object stores there are no folders to make, and trying would create a mistyped bucket.
-    if not filesystem.async_impl:
-        filesystem.makedirs(key.rpartition("/")[0], exist_ok=True)
-    return filesystem

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any, Protocol
 from readers.errors import DatasetError, StorageError
 
 LEASE_SECONDS = 120
+_GRACE_SECONDS = 0.5
 
 
 class Objects(Protocol):
@@ -41,26 +43,26 @@ def held(objects: Objects, path: str) -> Iterator[None]:
     def lease() -> bytes:
         return json.dumps(holder | {"time": time.time()}).encode()
 
-    def renew() -> None:
+    def keep() -> None:
         while not stop.wait(LEASE_SECONDS / 6):
             with suppress(StorageError):
                 objects.write(path, lease())
+        with suppress(StorageError):
+            objects.delete([path])
 
     _drop_if_stale(objects, path)
-    try:
+    with suppress(FileExistsError):  # a request that is tried again may meet its own first try
         objects.create(path, lease())
-    except FileExistsError:
-        if holder["token"] != _read(objects, path).get("token"):  # a retried request meets its own first attempt
-            raise busy(objects.root) from None
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
+    if holder["token"] != _read(objects, path).get("token"):
+        raise busy(objects.root)
+    keeper = threading.Thread(target=keep, name="dsferry-lease", daemon=True)
+    keeper.start()
     try:
         yield
     finally:
         stop.set()
-        renewer.join()
-        with suppress(StorageError):
-            objects.delete([path])
+        # Ctrl-C does not wait for a stalled server. The lease then lapses.
+        keeper.join(_GRACE_SECONDS if isinstance(sys.exception(), KeyboardInterrupt) else None)
 
 
 def _read(objects: Objects, path: str) -> dict[str, Any]:

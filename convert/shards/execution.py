@@ -22,6 +22,10 @@ from readers.text import counted
 
 _FEW_SAMPLES, _MANY_SAMPLES, _MANY_BYTES = 1000, 100_000, 4 << 30
 _MOST_PLANS = 12
+_GZIP_NOTE = (
+    "gzip makes shuffled reads many times slower, since a whole chunk is inflated for each sample; "
+    "for training, leave out --compression"
+)
 
 
 def write_shards(
@@ -37,6 +41,8 @@ def write_shards(
         intent = replace(intent, plan=plan_stamp(plans))
         if not attempt and FORMATS[options.to].min_shards > 1 and any(map(is_sorted_by_class, plans[:1])):
             observer.warn("the samples are sorted by class, which streaming readers train badly on; pass --shuffle 0")
+        if not attempt and options.compression == "gzip":
+            observer.note(_GZIP_NOTE)
         if intent != earlier:
             journal.begin(destination, intent)
         try:

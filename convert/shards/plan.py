@@ -1,8 +1,9 @@
 """A conversion's plan: what each split will hold, cut into shards that can be written independently."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -11,13 +12,16 @@ from convert.options import Options, flag
 from convert.prepare.batch import Preparation, Prepared, prepare
 from convert.values.columns import Source, Split
 from convert.values.fields import check_limits, widen_all
+from readers import limits
 from readers.digests import bytes_digest
 from readers.errors import DatasetError
 from readers.formats import FORMATS
+from readers.formats.base import offsets_name
 from readers.loading.hashing import key_of
 from readers.loading.order import permute
+from readers.manifest import FileEntry, ShardEntry, digests_path
 from readers.schema import PICTURE_KINDS, Array, Field, Indices, Values, picture_fields
-from readers.text import slugs
+from readers.text import format_size, slugs
 
 SHARD_BYTES = 256 << 20
 # Unless a shard size is given. It keeps what is held for each sample of a shard small, however small the samples are.
@@ -86,7 +90,26 @@ def make_plan(source: Source, options: Options, probes: Mapping[str, Sequence[in
         plans.append(
             SplitPlan(slug, split, Preparation(name, options, modes, fields), bounds, batch, total, probe.decodes)
         )
+    _check_shard_count(plans, options)
     return plans
+
+
+def _check_shard_count(plans: Sequence[SplitPlan], options: Options) -> None:
+    """Refuse now if even the shortest entries for these shards would take the manifest over its limit."""
+    reader, digest, least = FORMATS[options.to].reader(), bytes_digest(b""), 0
+    for plan in plans:
+        names = {f"{plan.slug}/{reader.data_name(0, field)}" for field in plan.preparation.fields}
+        names.add(digests_path(plan.slug, 0))
+        if reader.indexed(plan.preparation.fields):
+            names.add(f"{plan.slug}/{offsets_name(0)}")
+        entry = ShardEntry(0, 0, digest, {}, tuple(FileEntry(name, 0, digest) for name in names))
+        least += (len(plan.bounds) - 1) * len(json.dumps(asdict(entry)))
+    if least > limits.MANIFEST_BYTES:
+        count = sum(len(plan.bounds) - 1 for plan in plans)
+        raise DatasetError(
+            f"there would be {count:,} shards of {format_size(options.shard_bytes or SHARD_BYTES)}, too many for a "
+            f"manifest of {format_size(limits.MANIFEST_BYTES)}. Raise --shard-size, and give it a unit, as in 256MiB."
+        )
 
 
 def with_slugs(fields: tuple[Field, ...]) -> tuple[Field, ...]:

@@ -19,7 +19,12 @@ from typing import IO, Any
 from convert.shards.task import OutgrownError, Receipt, ShardTask, write_shard
 from readers.errors import DatasetError, StorageError
 
-_START = f"import sys, pickle; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
+# If Ctrl-C comes just as a worker starts, its pipe closes with nothing in it.
+_START = f"""import pickle, sys
+sys.stdin.buffer.peek(1) or sys.exit(1)
+sys.path[:] = pickle.load(sys.stdin.buffer)
+from {__name__} import serve
+serve()"""
 
 
 def run(tasks: Iterator[ShardTask], count: int, advance: Callable[[int], None]) -> Generator[Receipt, None, None]:

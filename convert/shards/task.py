@@ -21,7 +21,7 @@ from convert.values.fields import stored_alike, widen_all
 from convert.writers import writer_for
 from convert.writers.blocks import BlockWriter
 from readers.digests import file_digest, value_digests
-from readers.errors import storage_error
+from readers.errors import StorageError, storage_error
 from readers.loading.prefetch import prefetch
 from readers.manifest import FileEntry, ShardEntry, digests_path
 from readers.schema import Array, Field, Indices, Values
@@ -82,7 +82,14 @@ def write_shard(task: ShardTask, advance: Callable[[int], None]) -> Receipt:
         raise storage_error(
             f"{task.destination.root}: shard {task.number} of {task.preparation.split!r}", error
         ) from None
+    except MemoryError:
+        raise out_of_memory(f"{task.destination.root}: shard {task.number} of {task.preparation.split!r}") from None
     return receipt
+
+
+def out_of_memory(where: str) -> StorageError:
+    remedy = "Allow more memory, or lower --workers. A sample takes a few times its size while it is converted"
+    return StorageError(f"{where}: out of memory. {remedy}")
 
 
 def _write(task: ShardTask, folder: Path, receipt: Receipt, advance: Callable[[int], None]) -> ShardEntry | None:

@@ -1,6 +1,7 @@
 """Writes LMDB environments."""
 
 import errno
+import os
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -58,7 +59,10 @@ class Writer(ShardWriter):
         return True
 
     def finish(self) -> dict[str, Any]:
+        used = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
         self._env.close()
+        if self.data_path().stat().st_size > used:  # on Windows the file is as large as the map
+            os.truncate(self.data_path(), used)
         with self.data_path().open("rb", buffering=0) as file:
 
             def read(offset: int, size: int) -> bytes:

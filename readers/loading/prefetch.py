@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 _U = TypeVar("_U")
 _POLL_SECONDS = 0.1
 # How long a thread that is stuck in a read may delay shutdown. It is then left behind.
-_JOIN_SECONDS = 2.0
+_JOIN_SECONDS = 1.0
 
 
 class _Job(Generic[_T]):

@@ -1,10 +1,8 @@
 """Local copies of a dataset's files: checked, atomic, resumable, and fetched once however many processes ask."""
 
 import os
-import re
 import shutil
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,13 +10,11 @@ from readers import manifest
 from readers.digests import bytes_digest, file_digest
 from readers.errors import DatasetError, StorageError, storage_error
 from readers.manifest import FileEntry
+from readers.storage.cache_room import PARTIAL, Room
 from readers.storage.store import Store, expect_digest, read_blocks, replaced
+from readers.storage.syncing import sync
 from readers.text import format_size
 
-_COPY_NAME = re.compile(r"dsferry-[0-9a-f]{16}")
-_PARTIAL = ".part"
-# Another dataset's files are evicted only once nothing has opened any of them for this long.
-IDLE_SECONDS = 3600
 _SPARE_BYTES = 64 << 20
 
 
@@ -49,6 +45,7 @@ class Cache:
         self.folder = self._top if direct or self._staged else self._top / f"dsferry-{store.manifest.checksum}"
         self._work = self.folder / manifest.WORK_FOLDER
         self._no_room: set[str] = set()
+        self._room = None if limit is None else Room(self._top, self.folder, limit)
 
     def fetch(self, entry: FileEntry) -> str | None:
         """The path of a whole local copy of `entry`, or None if the size limit leaves no room for one."""
@@ -91,7 +88,7 @@ class Cache:
 
     def _copy(self, entry: FileEntry, path: Path) -> bool:
         # The name holds the final size, so that others count the whole of a copy in progress against the limit.
-        partial = self._work_path(entry, f".{entry.size}{_PARTIAL}")
+        partial = self._work_path(entry, f".{entry.size}{PARTIAL}")
         if not self._reserve(entry, partial):
             return False
         self._store.check_size(entry)
@@ -109,9 +106,9 @@ class Cache:
         return True
 
     def _reserve(self, entry: FileEntry, partial: Path) -> bool:
-        if self.limit is not None and not partial.exists():
+        if self._room and not partial.exists():
             with _locked(self._top / ".dsferry.lock"):
-                if not self._make_room(self.limit - entry.size):
+                if not self._room.take(entry.size):
                     return False
                 partial.touch()
         partial.touch()
@@ -126,23 +123,12 @@ class Cache:
                 "Free some space, choose another folder, or open the dataset with cache= and cache_limit=."
             )
 
-    def _make_room(self, allowed: int) -> bool:
-        """Evict idle datasets, the longest unused first, until the cache holds at most `allowed` bytes."""
-        copies = {path: _sizes_in(path) for path in self._top.iterdir() if _COPY_NAME.fullmatch(path.name)}
-        used = _total(copies.values())
-        for path in sorted(copies, key=os.path.getmtime):
-            if used > allowed >= 0 and path != self.folder and time.time() - path.stat().st_mtime > IDLE_SECONDS:
-                shutil.rmtree(path, ignore_errors=True)
-                del copies[path]
-                used = _total(copies.values())
-        return used <= allowed
-
 
 def _append(origin: str, partial: Path, size: int) -> str:
     with partial.open("ab") as file:
         file.writelines(read_blocks(origin, file.tell(), size))
         file.flush()
-        os.fsync(file.fileno())
+        sync(file.fileno())
     return file_digest(partial)
 
 
@@ -156,24 +142,6 @@ def _has_size(path: Path, size: int) -> bool:
 def _marker(entry: FileEntry) -> str:
     """The file, in a copy's work folder, that holds the path of the file with this digest."""
     return f"{bytes_digest(entry.digest.encode())}.at"  # hashed again, since a manifest's text is no safe name
-
-
-def _total(folders: Iterable[dict[int, int]]) -> int:
-    """A file that several datasets share counts once."""
-    return sum({inode: size for sizes in folders for inode, size in sizes.items()}.values())
-
-
-def _sizes_in(folder: Path) -> dict[int, int]:
-    """By inode, the size that each file has or will have."""
-    sizes = {}
-    # The walk starts with the copies in progress, so one that finishes meanwhile is not missed.
-    for parent, folders, names in os.walk(folder):
-        folders.sort()
-        for name in names:
-            with suppress(FileNotFoundError):
-                status = os.stat(f"{parent}/{name}")
-                sizes[status.st_ino] = int(name.split(".")[-2]) if name.endswith(_PARTIAL) else status.st_size
-    return sizes
 
 
 def _checksum_in(folder: Path) -> str | None:

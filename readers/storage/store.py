@@ -64,6 +64,8 @@ class Store:
                 "pickled. Put them in the environment or in fsspec's configuration."
             )
         self.is_remote = is_url(self.root)
+        if self.is_remote and checksum:  # it has been opened before
+            remote.expect_answers(self.root)
         self._manifest_path = self.path(manifest.NAME)
         self._seen = self._manifest_status()
         try:

@@ -18,8 +18,9 @@ from convert.pipeline import holding
 from convert.prepare import user_function
 from convert.progress import Observer, Recorder
 from convert.publish import commit
-from convert.publish.destination import Destination, open_destination
+from convert.publish.destination import Destination
 from convert.publish.manifest import read_skipped
+from convert.publish.opening import open_destination
 from convert.publish.scratch import scratch_space
 from convert.reports import CHANGE_KINDS, Changes, UpdateReport
 from convert.sources.origin import Origin, SourceSpec, refuse_overlap

@@ -8,8 +8,8 @@ import numpy as np
 
 from convert.progress import Observer
 from convert.publish.commit import in_transit, is_incidental
-from convert.publish.destination import open_destination
 from convert.publish.manifest import read_skipped
+from convert.publish.opening import is_read_only, open_destination
 from convert.reports import Problem, VerifyReport, record
 from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
 from readers import kernels
@@ -78,8 +78,8 @@ def batch_samples(reader: SplitReader) -> int:
 
 
 def _extra_files(store: Store) -> list[str]:
-    if store.root.startswith(("http://", "https://")):
-        return []  # cannot be listed
+    if is_read_only(store.root):
+        return []
     listed = {NAME, *(file.path for file in store.manifest.all_files())}
     folder = open_destination(store.root)
     found = {path for path, _ in folder.files() if path not in listed and not is_incidental(path)}

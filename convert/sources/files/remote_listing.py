@@ -25,13 +25,16 @@ def refuse_unfinished(location: str, folders: Sequence[str], files: Sequence[str
 def _children(url: str) -> list[tuple[str, bool, dict[str, Any]]]:
     """Each entry's name, whether it is a folder, and what is known of it."""
 
-    def run(filesystem: Any, path: str) -> list[dict[str, Any]]:
-        entries = filesystem.ls(path, detail=True)
+    def run(service: Any, path: str) -> list[dict[str, Any]]:
+        entries = service.children(path)
         if any(info["type"] == "directory" and info["name"] == f"{path.rstrip('/')}/" for info in entries):
             raise DatasetError(
                 f"{redact(url)}//: some keys have a doubled slash, and so are in no folder. Rename them."
             )
-        return [info for info in entries if info["name"].rstrip("/") != path.rstrip("/")]
+        # Some tools mark a folder with an empty object of the same name.
+        folders = {info["name"].rstrip("/") for info in entries if info["type"] == "directory"}
+        kept = [info for info in entries if info["type"] == "directory" or info["size"] or info["name"] not in folders]
+        return [info for info in kept if info["name"].rstrip("/") != path.rstrip("/")]
 
     try:
         entries = remote.call(url, run)
@@ -87,6 +90,7 @@ def list_remote(tree: Tree, locations: list[str], tops: list[str]) -> list[str]:
     level = []
     for location, top, info in zip(locations, tops, remote.concurrently(_describe, locations), strict=True):
         if info["type"] == "directory":
+            _refuse_password(location)
             level.append(top)
         elif info["type"] == "dataset":
             note(join(top, manifest.NAME), info)
@@ -103,6 +107,8 @@ def list_remote(tree: Tree, locations: list[str], tops: list[str]) -> list[str]:
             for name, is_folder, info in listing:
                 if is_junk(name):
                     tree.junk += 1
+                elif info.get("loops"):
+                    tree.warnings.append(f"{info['name']!r} links back to a folder above it, and was not followed")
                 elif is_folder:
                     level += [join(folder, name)] if join(folder, name) not in level[-1:] else []
                 else:
@@ -124,15 +130,24 @@ def _fill(tree: Tree, facts: dict[str, dict[str, dict[str, Any]]]) -> None:
 def _describe(url: str) -> dict[str, Any]:
     if url.startswith("http") and "?" not in url:
         try:  # a web server cannot be listed, but a converted dataset on one lists itself
-            info = remote.call(f"{url}/{manifest.NAME}", lambda filesystem, path: filesystem.info(path))
+            info = remote.call(f"{url}/{manifest.NAME}", lambda service, path: service.info(path))
             if manifest.is_ours(remote.read_range(f"{url}/{manifest.NAME}", 0, min(info["size"] or 0, 64))):
                 return info | {"type": "dataset"}
         except DatasetError:
             pass
     try:
-        return remote.call(url, lambda filesystem, path: filesystem.info(path))
+        info = remote.call(url, lambda service, path: service.info(path))
     except MissingError as error:
         raise DatasetError(f"{error}. Check the URL.") from None
+    may_be_marker = info["type"] == "file" and info["size"] == 0 and remote.kind_of(url).has_markers
+    return info | {"type": "directory"} if may_be_marker and _children(url) else info
+
+
+def _refuse_password(url: str) -> None:
+    """The files in a folder are named without it, so they could not be read."""
+    if redact(url) != url:
+        setting = f"FSSPEC_{url.partition(':')[0].upper()}_PASSWORD"
+        raise DatasetError(f"{redact(url)}: a folder's URL cannot hold a password. Set {setting} instead.")
 
 
 def _version(info: dict[str, Any]) -> list[Any]:

@@ -19,7 +19,7 @@ from readers.errors import storage_error
 from readers.loading.hashing import mix
 from readers.schema import Array
 from readers.storage import remote
-from readers.storage.urls import is_url, redact
+from readers.storage.urls import redact
 
 _SECOND = 10**9
 _JUNK = frozenset({"__MACOSX", "Thumbs.db", "thumbs.db", "desktop.ini", "Desktop.ini", "@eaDir", "lost+found"})
@@ -178,14 +178,8 @@ def make_seekable(blob: Blob, scratch: str) -> Blob:
     if blob.is_seekable:
         return blob
     path = new_file(scratch)
-    if is_url(blob.location) and blob.location.startswith("http"):
-        # One plain request: not every web server knows ranges, or even the size.
-        def download(filesystem: object, url: str) -> None:
-            filesystem.get_file(url, path)  # type: ignore[attr-defined]
-            if blob.size and os.path.getsize(path) != blob.size:
-                raise OSError(f"got {os.path.getsize(path)} of {blob.size} bytes")
-
-        remote.call(blob.location, download)
+    if blob.location.startswith(("http://", "https://")):
+        remote.download(blob.location, path, blob.size)
     else:
         with open(path, "wb") as file:
             file.writelines(blob.blocks())
