@@ -136,7 +136,7 @@ def test_no_module_reaches_into_anothers_private_members():
     assert private_names("from a import _b; self._c = d._c + d._e") == [{"_c"}, {"_b", "_e"}]
     paths = [path for folder in ("readers", "examples") for path in (ROOT / folder).rglob("*.py")]
     modules = {path.relative_to(ROOT).as_posix(): private_names(path.read_text()) for path in paths}
-    ours = set().union(*(own for own, _ in modules.values())) - {"_size"}  # Pillow has one too
+    ours = set().union(*(own for own, _ in modules.values())) - {"_size", "_strip_protocol"}  # Pillow's, fsspec's
     assert {name: taken & ours for name, (_, taken) in modules.items() if taken & ours} == {}
 
 
