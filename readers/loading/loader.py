@@ -38,7 +38,7 @@ class Loader(DrivenByTrainers):
         processes: prepare batches in this many worker processes instead, for transforms written in Python. "auto" is
             this rank's share of the cores.
         prefetch: how many reads may be in progress or waiting. By default one more than `threads` or two for each
-            process, as far as memory allows. A read is one batch, or up to 4 MiB of small ones.
+            process, as far as memory allows. A read is one batch, or up to 6 MiB of small ones.
         warn_after: warn, with what it is waiting for, when a batch is this many seconds late.
         timeout: raise when a batch is this many seconds late.
     """

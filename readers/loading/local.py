@@ -26,7 +26,8 @@ from readers.source import SampleSource
 from readers.transforms.steps import Step, Transform
 
 # Small batches are read several at a time, which spreads the cost of each call and deepens the disk's queue.
-_GROUP_BYTES = 4 << 20
+# From 4 MiB numpy asks for huge pages; as floats, a group must stay under the 32 MiB that glibc keeps for reuse.
+_GROUP_BYTES = 6 << 20
 _MOST_IN_GROUP = 16
 # How many reads are begun before the size of one is known.
 _FIRST_AHEAD = 4

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 _PROC = Path("/proc/self")
@@ -52,27 +53,30 @@ def _numbers(group: Path, *names: str) -> list[int]:
 
 def _control_groups(controller: str) -> Iterator[Path]:
     """The folders of this process's groups and of those above them, in version 1 or 2. A limit on any of them binds."""
-    for line in _lines("cgroup"):
+    for line in _lines(_PROC / "cgroup"):
         _, controllers, group = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
-        for root, folder in _mounts(controller if controllers else None):
+        for root, folder in _mounts(_PROC, controller if controllers else None):
             # A container may be told its group's full name, and yet be shown only the part from that group down.
             below = Path(group).relative_to(root) if Path(group).is_relative_to(root) else Path()
             yield from (folder / part for part in (below, *below.parents))
 
 
-def _mounts(controller: str | None) -> Iterator[tuple[str, Path]]:
+@lru_cache  # every pass asks, and a container's list of mounts can take milliseconds to read
+def _mounts(process: Path, controller: str | None) -> list[tuple[str, Path]]:
     """Each mount of a version 1 controller, or of version 2: the group at its top, and its folder."""
-    for line in _lines("mountinfo"):
+    found = []
+    for line in _lines(process / "mountinfo"):
         place, _, system = (part.split(" ") for part in line.partition(" - "))
         kind, options = system[0], system[-1].split(",")
         if (kind == "cgroup" and controller in options) or (kind == "cgroup2" and controller is None):
-            yield place[3].replace("\\134", "\\"), Path(place[4].replace("\\040", " "))
+            found.append((place[3].replace("\\134", "\\"), Path(place[4].replace("\\040", " "))))
+    return found
 
 
-def _lines(name: str) -> list[str]:
+def _lines(path: Path) -> list[str]:
     try:
-        return os.fsdecode((_PROC / name).read_bytes()).splitlines()
+        return os.fsdecode(path.read_bytes()).splitlines()
     except OSError:
         return []

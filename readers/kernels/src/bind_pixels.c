@@ -70,6 +70,7 @@ static bool render_all(const Rendering *batch) {
             batch->refused[row] = true;
         out += rendered_bytes(job, &batch->style);
     }
+    __atomic_thread_fence(__ATOMIC_SEQ_CST); /* stores that bypass the cache are not ordered by themselves */
     release(workspace);
     return has_memory;
 }

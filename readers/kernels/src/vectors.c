@@ -6,9 +6,11 @@
 
 enum { HALF = 1 << (WEIGHT_BITS - 1), BAND_ROWS = LANE / WIDE_PIXEL };
 
-/* Each instruction set supplies `blend`, for one LANE, and `pick`, for 16 bytes. The loops around them are shared. */
+/* Each instruction set supplies `blend` for one LANE, `pick` for 16 bytes and `put` for a PATTERN of floats. The loops
+ * around them are shared. */
 typedef void Blend(uint8_t *out, const uint8_t *in, ptrdiff_t stride, const int32_t *weights, ptrdiff_t count);
 typedef void Pick(uint8_t *out, const uint8_t *in, const uint8_t *picks);
+typedef void Put(float *out, const float *values);
 
 INLINE void convolve_with(Blend blend, uint8_t *out, ptrdiff_t line_bytes, const uint8_t *in, ptrdiff_t stride,
                           Taps taps) {
@@ -39,11 +41,14 @@ INLINE void from_band(uint8_t *restrict rows, ptrdiff_t stride, const uint8_t *r
             memcpy(rows + row * stride + x * WIDE_PIXEL, band + x * LANE + row * WIDE_PIXEL, WIDE_PIXEL);
 }
 
-INLINE void to_floats(float *restrict out, const uint8_t *restrict in, size_t count, const float *restrict scale,
-                      const float *restrict shift) {
-    for (; count >= PATTERN; count -= PATTERN, in += PATTERN, out += PATTERN)
+INLINE void to_floats_with(Put put, float *restrict out, const uint8_t *restrict in, size_t count,
+                           const float *restrict scale, const float *restrict shift) {
+    for (; count >= PATTERN; count -= PATTERN, in += PATTERN, out += PATTERN) {
+        float values[PATTERN];
         for (int n = 0; n < PATTERN; n++)
-            out[n] = in[n] * scale[n] + shift[n];
+            values[n] = in[n] * scale[n] + shift[n];
+        put(out, values);
+    }
     for (size_t n = 0; n < count; n++)
         out[n] = in[n] * scale[n] + shift[n];
 }
@@ -64,7 +69,7 @@ INLINE void to_floats(float *restrict out, const uint8_t *restrict in, size_t co
     }                                                                                                                  \
     target static void set##_to_floats(float *out, const uint8_t *in, size_t count, const float *scale,                \
                                        const float *shift) {                                                           \
-        to_floats(out, in, count, scale, shift);                                                                       \
+        to_floats_with(set##_put, out, in, count, scale, shift);                                                       \
     }                                                                                                                  \
     static const Vectors set = {#set, set##_convolve, set##_to_band, set##_from_band, set##_shuffle, set##_to_floats}
 
@@ -85,6 +90,8 @@ INLINE void plain_pick(uint8_t *out, const uint8_t *in, const uint8_t *picks) {
     for (int n = 0; n < 16; n++)
         out[n] = in[picks[n]];
 }
+
+INLINE void plain_put(float *out, const float *values) { memcpy(out, values, PATTERN * sizeof *out); }
 
 DEFINE_VECTORS(plain, );
 
@@ -116,6 +123,15 @@ AVX2 INLINE void avx2_pick(uint8_t *out, const uint8_t *in, const uint8_t *picks
     _mm_storeu_si128((__m128i *)out, _mm_shuffle_epi8(bytes, _mm_loadu_si128((const __m128i *)picks)));
 }
 
+/* Batches of floats outgrow the cache, and an ordinary store would first read the memory that it replaces. */
+AVX2 INLINE void avx2_put(float *out, const float *values) {
+    if ((uintptr_t)out % sizeof(__m128))
+        plain_put(out, values);
+    else
+        for (int n = 0; n < PATTERN; n += 4)
+            _mm_stream_ps(out + n, _mm_loadu_ps(values + n));
+}
+
 DEFINE_VECTORS(avx2, AVX2);
 static const Vectors *best_vectors(void) { return __builtin_cpu_supports("avx2") ? &avx2 : &plain; }
 
@@ -142,6 +158,8 @@ INLINE void neon_blend(uint8_t *out, const uint8_t *in, ptrdiff_t stride, const 
 INLINE void neon_pick(uint8_t *out, const uint8_t *in, const uint8_t *picks) {
     vst1q_u8(out, vqtbl1q_u8(vld1q_u8(in), vld1q_u8(picks)));
 }
+
+INLINE void neon_put(float *out, const float *values) { plain_put(out, values); }
 
 DEFINE_VECTORS(neon, );
 static const Vectors *best_vectors(void) { return &neon; } /* every 64-bit Arm processor has it */
