@@ -19,7 +19,7 @@ from convert.cli import flags
 @click.option("--field", "fields", multiple=True, metavar="NAME", help="Read only this field. Repeatable.")
 @click.option("--threads", type=click.IntRange(1), help="Default: one for each core.")
 @click.option("--processes", type=click.IntRange(1), help="In place of threads, for transforms written in Python.")
-@click.option("--buffer", default="2GiB", show_default=True, metavar="SIZE", help="The memory for batches.")
+@click.option("--buffer", metavar="SIZE", help="The memory for batches. Default: 2GiB, or what the workers need.")
 @click.option("--keys", metavar="DIR", help="A folder made by `dsferry keys`. A tcp address needs it.")
 @click.option("--insecure", is_flag=True, help="Allow a loopback tcp address without keys. Any local user can connect.")
 @click.option("--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1.")

@@ -26,7 +26,7 @@ def serve(
     split: str | None,
     transform: str | None,
     fields: tuple[str, ...],
-    buffer: str,
+    buffer: str | None,
     keys: str | None,
     insecure: bool,
     metrics: str | None,
@@ -37,14 +37,14 @@ def serve(
     with ExitStack() as stack:
         registry = None if metrics is None else stack.enter_context(_metrics_at(metrics, observer))
         try:
-            parse_size(buffer)
+            size = None if buffer is None else parse_size(buffer)
             loader = readers.Loader(readers.open(dataset, split), transform=steps, fields=fields or None, **options)
         except (TypeError, ValueError) as error:
             raise DatasetError(f"{str(error).rstrip('.')}.") from error
         # Kubernetes and Slurm stop a process with SIGTERM.
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         with warnings.catch_warnings(record=True) as caught:
-            server = stack.enter_context(Server(loader, address, buffer=buffer, keys=keys, insecure=insecure))
+            server = stack.enter_context(Server(loader, address, buffer=size, keys=keys, insecure=insecure))
         for warning in caught:
             observer.warn(str(warning.message))
         if registry is not None:
@@ -52,8 +52,8 @@ def serve(
 
             export(server, registry=registry)
         with suppress(KeyboardInterrupt):
-            size = f"{counted(len(loader.dataset), 'sample')} in batches of {loader.batch_size:,}"
-            observer.note(f"Serving {server.split!r} at {server.address}: {size}. Stop with Ctrl-C.")
+            what = f"{counted(len(loader.dataset), 'sample')} in batches of {loader.batch_size:,}"
+            observer.note(f"Serving {server.split!r} at {server.address}: {what}. Stop with Ctrl-C.")
             server.wait()
     made, sent = server.stats.batches_made, server.stats.batches_sent
     observer.note(f"Stopped. Made {counted(made, 'batch', 'batches')} and sent {sent:,}.")

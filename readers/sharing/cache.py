@@ -128,8 +128,7 @@ class Cache:
                 followed.append(entry)
             else:
                 yield entry
-        due = (client.wanted.get(ticket) for client in self._present() for ticket in client.due)
-        if not followed or not any(entry in made or entry in self._waiting for entry in due):
+        if not followed or not self._keeps_training_waiting(made):
             return
         if self._patience > 0:
             self._is_holding = True
@@ -139,6 +138,11 @@ class Cache:
                 if client.is_following(entry):
                     client.latest = None
             yield entry
+
+    def _keeps_training_waiting(self, made: set[Entry]) -> bool:
+        """Whether a lack of room does. A batch that is only being fetched ahead can wait at no cost."""
+        due = (client.wanted.get(ticket) for client in self._present() for ticket in client.due)
+        return any(entry in made or entry in self._waiting for entry in due)
 
     def _present(self) -> list[Client]:
         return [client for client in self.clients.values() if self._now - client.heard < SILENT_SECONDS]

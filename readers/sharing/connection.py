@@ -172,11 +172,16 @@ class Connection:
         for ask in asks:
             turn = ask.span.start // (batch_size * ask.span.world_size) + ask.span.rank
             ask.links = [link for link in ask.links if link in up] or [up[turn % len(up)]]
-        late = [ask for ask in asks if now - ask.due_since > _HELP_AFTER_SECONDS]
-        idle = [link for link in up if late and not any(link in ask.links for ask in asks)]
-        if idle:
-            for ask in [ask for ask in asks if ask.links == late[0].links]:
-                ask.links = [*ask.links, idle[0]]
+        _help_out(asks, up, now)
+
+
+def _help_out(asks: list[Ask], up: list[Link], now: float) -> None:
+    """If a batch is late, a server with nothing to do is given all that the late one owes. Whichever is first wins."""
+    late = [ask for ask in asks if now - ask.due_since > _HELP_AFTER_SECONDS]
+    idle = [link for link in up if late and not any(link in ask.links for ask in asks)]
+    if idle:
+        for ask in [ask for ask in asks if ask.links == late[0].links]:
+            ask.links = [*ask.links, idle[0]]
 
 
 def _error_of(address: Address, failure: Failure) -> DatasetError:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from readers.errors import DatasetError
+from readers.loading import machine
 from readers.loading.feed import Adapter, Ready, Request
 from readers.loading.loader import Loader
 from readers.loading.local import LocalFeed
@@ -23,6 +24,7 @@ from readers.sharing.signature import signature
 from readers.text import format_size
 from readers.transforms.steps import output_schema
 
+_USUAL_BUFFER = 2 << 30
 # How long a thread that is stuck in a read may delay shutdown. It is then left behind.
 _JOIN_SECONDS = 2.0
 
@@ -33,7 +35,7 @@ class Makers:
     `buffer` is divided between the batches in hand, of which there are at most `slots`, and `room` for finished ones.
     """
 
-    def __init__(self, loader: Loader, buffer: int) -> None:
+    def __init__(self, loader: Loader, buffer: int | None) -> None:
         if (
             not isinstance(loader, Loader)
             or not isinstance(loader.feed, LocalFeed)
@@ -59,21 +61,26 @@ class Makers:
         self._todo: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
 
-    def _divide(self, buffer: int, size: int, stored: int) -> tuple[int, int, int]:
+    def _divide(self, buffer: int | None, size: int, stored: int) -> tuple[int, int, int]:
         """At least half goes to finished batches. One slot more than there are threads keeps them all busy."""
-        in_hand = size + stored
+        # A batch may be held twice: between two steps, or by the allocator once it has been freed.
+        in_hand = 2 * (size + stored)
+        wanted = self._feed.process_count(1) or self._feed.thread_count(1, self._adapter) or 1
+        if buffer is None:
+            buffer = min(
+                max(_USUAL_BUFFER, _needed(wanted, in_hand) << 20), (machine.memory() or 4 * _USUAL_BUFFER) // 4
+            )
         most = buffer // 2 // in_hand
         if most < 2:
             raise DatasetError(
                 f"a buffer of {format_size(buffer)} is too small for batches that take {format_size(in_hand)} to make. "
-                f"Raise --buffer to {_needed(1, in_hand)} or more, or lower the batch size."
+                f"Raise --buffer to {_needed(1, in_hand)}MiB or more, or lower the batch size."
             )
-        wanted = self._feed.process_count(1) or self._feed.thread_count(1, self._adapter) or 1
         count = min(wanted, most - 1)
         if count < wanted:
             warnings.warn(
                 f"a buffer of {format_size(buffer)} has room for only {count} of {wanted} workers. "
-                f"To use them all, raise --buffer to {_needed(wanted, in_hand)}.",
+                f"To use them all, raise --buffer to {_needed(wanted, in_hand)}MiB.",
                 RuntimeWarning,
                 stacklevel=4,
             )
@@ -120,6 +127,6 @@ class Makers:
             thread.join(max(0, deadline - time.monotonic()))
 
 
-def _needed(workers: int, in_hand: int) -> str:
-    """The least buffer for that many workers, as --buffer takes it."""
-    return f"{(2 * (workers + 1) * in_hand >> 20) + 1}MiB"
+def _needed(workers: int, in_hand: int) -> int:
+    """The least buffer for that many workers, in MiB."""
+    return (2 * (workers + 1) * in_hand >> 20) + 1

@@ -21,7 +21,6 @@ from readers.sharing.making import Makers
 from readers.sharing.memory import Memory
 from readers.text import parse_size
 
-DEFAULT_BUFFER = "2GiB"
 _TURN_MILLISECONDS = 50
 _REQUESTS_QUEUED = 16
 
@@ -34,7 +33,8 @@ class Server:
 
     Args:
         address: `ipc://PATH`, which only this user can open, or `tcp://HOST:PORT`. Port 0 picks a free one.
-        buffer: the memory for batches, both finished and being made, such as "2GiB".
+        buffer: the memory for batches, both finished and being made, such as "4GiB". By default 2 GiB, or more if
+            the workers need it, but at most a quarter of the machine's memory.
         keys: a folder that `make_keys` wrote. A tcp address needs it.
         insecure: serve on a loopback tcp address without keys, to any user of this machine.
     """
@@ -44,11 +44,14 @@ class Server:
         loader: Loader,
         address: str = addresses.DEFAULT,
         *,
-        buffer: int | str = DEFAULT_BUFFER,
+        buffer: int | str | None = None,
         keys: Folder | None = None,
         insecure: bool = False,
     ) -> None:
-        place, size = addresses.parse(address, keys is not None, insecure), parse_size(buffer)
+        place, size = (
+            addresses.parse(address, keys is not None, insecure),
+            None if buffer is None else parse_size(buffer),
+        )
         secret = None if keys is None else read_keys(keys, "server")
         makers = Makers(loader, size)
         self.path, self.split, self.stats = makers.description.path, makers.description.split, ServerStats()
