@@ -207,7 +207,7 @@ def boxes_of(data):
 def test_boxes_keep_their_numbers_and_classes(src, name):
     (form, unit, numbers), files = EXPORTS[name]
     data = load(source(src, files))
-    assert data["train"].keys() == {"image", "boxes", "box_labels", "key"} and not data.warnings
+    assert data["train"].keys() - {"polygons"} == {"image", "boxes", "box_labels", "key"} and not data.warnings
     assert [own.tolist() for own in data["train"]["boxes"]] == [list(map(numbers, own)) for own in OBJECTS.values()]
     assert data["train"]["boxes"][1].shape == (0, 4)
     assert (boxes_of(data).role.format, boxes_of(data).role.unit) == (form, unit)

@@ -1,5 +1,6 @@
 """The ledger: which items each pattern of a recipe takes, and which are left for nothing to claim."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from itertools import accumulate, chain
 
 import numpy as np
 
+from convert.sources.containers.signatures import PICTURE_SUFFIXES
 from convert.sources.containers.stored import Container, Stored
 from convert.sources.inventory import CONTAINERS, RECIPE_NAME, Folders, Inventory, item_path
 from convert.sources.patterns import INSIDE, Pattern
@@ -22,7 +24,16 @@ from readers.text import counted, listed
 _SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _LIST_SUFFIXES = (".txt", ".lst", ".list", ".flist", ".manifest", ".odgt", ".labels", ".idl")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".xml", *_LIST_SUFFIXES, *_SHEET_SUFFIXES)
-_DOCUMENTS = ("readme", "licen", "citation", "copying", "changelog")
+# Data that no rule can read as it is: other archives, databases, videos, scans and maps.
+_UNREAD_SUFFIXES = (".rar", ".7z", ".db", ".sqlite", ".mp4", ".avi", ".mhd", ".mha", ".nrrd", ".geojson", ".shp")
+# Code, prose and models, however many there are.
+_PROJECT_SUFFIXES = (
+    *(".py", ".pyc", ".ipynb", ".m", ".r", ".lua", ".c", ".cpp", ".cu", ".h", ".java", ".js", ".css", ".sh", ".bat"),
+    *(".md", ".rst", ".html", ".pdf", ".doc", ".docx", ".cfg", ".ini", ".toml", ".log", ".cache", ".lock"),
+    *(".ckpt", ".weights", ".onnx", ".md5", ".sha256", ".index", ".idx"),
+)
+_NAMES_PICTURE = re.compile(rf"(?i)\w({'|'.join(map(re.escape, PICTURE_SUFFIXES))})\b".encode())
+_MOST_LOOKED_AT = 32
 _MOST_COMPARED = 1000
 # Some names of one folder, and the placeholders' values for all of them.
 _Run = tuple[str, list[str], dict[str, str]]
@@ -155,7 +166,7 @@ class Ledger:
     def unclaimed(self) -> tuple[list[str], list[str]]:
         """The paths that may hold data, and those of documents and other files."""
         types, paths = self.inventory.types, self._unclaimed_files()
-        documents = {path for path in paths if types.get(path) == "other" and not _may_be_table(path)}
+        documents = _documents(self.inventory, [path for path in paths if types.get(path) == "other"])
         arrays = [path for path in _paths(self._left["array"]) if path not in self._columns]
         return [path for path in paths if path not in documents] + arrays, sorted(documents)
 
@@ -191,10 +202,26 @@ def _other_files(inventory: Inventory) -> Folders:
     return {folder: sorted(names) for folder, names in sorted(found.items()) if names}
 
 
-def _may_be_table(path: str) -> bool:
-    if suffix(path) in (".yaml", ".yml", ".dat"):  # most are settings, but some are named as labels
-        return words.has(stem(path), words.TABLES - {"metadata"})
-    return suffix(path) in (*TABLE_SUFFIXES, ".mat") and not leaf(path).lower().startswith(_DOCUMENTS)
+def _documents(inventory: Inventory, paths: list[str]) -> set[str]:
+    """Those that nothing shows to hold data: not their type, nor being numbered in a series, nor what they list."""
+    odd = [path for path in paths if suffix(path) not in _PROJECT_SUFFIXES and not words.is_document(stem(path))]
+    series = Counter(suffix(path) for path in odd if re.search(r"\d", stem(path)) or suffix(path) == "")
+    rest = [path for path in odd if not _is_named_as_data(path) and series[suffix(path)] < 4]
+    listing = [path for path in rest[:_MOST_LOOKED_AT] if lists_pictures(inventory, path)]
+    return set(paths).difference(odd) | set(rest).difference(listing)
+
+
+def _is_named_as_data(path: str) -> bool:
+    if suffix(path) in (".yaml", ".yml", ".dat"):  # most are settings
+        return words.has(stem(path), words.TABLES - {"metadata"} | words.PARTITIONS | {"splits"})
+    return suffix(path) in (*TABLE_SUFFIXES, *_UNREAD_SUFFIXES, ".mat")
+
+
+def lists_pictures(inventory: Inventory, path: str) -> bool:
+    """Whether most of a file's first lines name one, other than beside its checksum."""
+    lines = next(iter(inventory.blob(path).blocks(1 << 12)), b"").splitlines()
+    naming = sum(bool(_NAMES_PICTURE.search(line)) and not re.match(rb"[0-9a-f]{32,} ", line) for line in lines)
+    return 2 * naming > len(lines) > 2
 
 
 def _matches(pattern: Pattern, base: str, items: Folders) -> Iterator[_Run]:

@@ -90,6 +90,7 @@ UNLABELLED = _set("unknown unlabeled unlabelled nolabel")
 ILLUSTRATIONS = _set("preview cover logo teaser banner overview montage thumbnail folder readme")
 FIGURES = _set("accuracy acc loss confusion curve plot graph architecture model result results screenshot demo example")
 FIGURE_FOLDERS = _set("assets docs doc figures figs plots graphs results runs screenshots static demo examples readme")
+DISCARDS = _set("discard discards discarded backup old unused removed excluded trash duplicates")
 PREVIEWS = _set("preview previews thumbnail thumbnails thumbs visualization visualizations viz overlay overlays")
 # How cameras and scripts begin a file's name.
 CAMERAS = IMAGES | _set("dsc dscn dscf pic frame screenshot capture scan sample file pxl im slice tile patch download")
@@ -98,7 +99,8 @@ PEOPLE = _set("subject participant person")
 
 # Files.
 TABLES = _set("metadata labels label annotations annotation ann captions gt solution groundtruth truth")
-DOCUMENTS = _set("submission readme license licence wnids words checksums md5 requirements")
+# What a dataset's own tools leave, which would otherwise be taken for tables.
+BOOKKEEPING = _set("submission wnids checksums md5 requirements")
 BOX_FILES = _set("boxes bbox")
 
 # Columns.
@@ -205,6 +207,12 @@ def is_prose(name: str) -> bool:
 def is_table(path: str) -> bool:
     """Whether a file is named as label tables are."""
     return has(stem(path), TABLES) or split_in(stem(path)) is not None
+
+
+def is_document(name: str) -> bool:
+    """Whether a stem is that of a file for people, or for tools. A `license_plates` table is neither."""
+    is_licence = name.lower().startswith("licen") and "plate" not in name.lower()
+    return is_licence or has(name, BOOKKEEPING | {"readme", "citation", "copying", "changelog"})
 
 
 def is_class_names(name: str) -> bool:

@@ -102,7 +102,7 @@ def _kept(gathered: Gathered) -> Array:
 
 
 def _supplies(other: Joined, joined: Joined) -> bool:
-    wanted = joined.names - {"split"} or joined.names
+    wanted = joined.names & {"boxes"} or joined.names - {"split"} or joined.names
     return wanted <= other.names if wanted else not other.names
 
 

@@ -1,5 +1,6 @@
 """The rows of all the tables that a rule matches, and their columns as fields."""
 
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
@@ -66,7 +67,9 @@ class Rows:
         return list(chain.from_iterable(next(iter(table.columns.values()), []) for table in self.tables))
 
     def is_comment(self, row: int) -> bool:
-        return self._openings[row].startswith("#")
+        """Or a remark: words in the key's column, with nothing in the others."""
+        is_bare = bool(self.cells) and not self.format and not any(own[row] for own in self.cells.values())
+        return self._openings[row].startswith("#") or (is_bare and not re.search(r"[\d.]", self.keys[row]))
 
     def where(self, row: int) -> str:
         return f"line {self._lines[row]} of {self._titles[self.file_ids[row]]}"
@@ -94,7 +97,7 @@ class Rows:
         """Each field's columns. Without `columns`, an annotation file gives its boxes, and a table all that it has."""
         stated = self.matched.rule.columns
         if stated is None and self.format and self.format.boxes:
-            stated = {"boxes": "box1..box4", "box_labels": "label"}
+            stated = {"boxes": "box1..box4", "box_labels": "label"} | annotations.outline_fields(self.names)
         if stated is None:
             return {name: [name] for name in self.names if name != self.key}
         groups = {name: group if isinstance(group, tuple) else (group,) for name, group in stated.items()}
@@ -164,6 +167,10 @@ class Rows:
 
     def lists(self, name: str, groups: list[list[int]], at: Indices, absent: Bad) -> Share:
         """A field with a list of rows for each sample, `groups[at[n]]`."""
+        if self._is_outline(name):
+            own, field = self.cells[self.sources[name][0]], Field(name, "text")
+            whole = InMemory([f"[{', '.join(own[row] or 'null' for row in rows)}]" for rows in groups])
+            return Share(name, [(field, whole)], at, absent, fill=(field, InMemory(["[]"])))
         role = self._role(name)
         if len(self.sources[name]) == 1 and not role:
             own = self._column(name).cells()
@@ -182,6 +189,10 @@ class Rows:
         arrays = InMemory([self._fault(rows) or array(rows) for rows in groups])
         return Share(name, [(field, arrays)], at, absent, fill=(field, InMemory([array([])])))
 
+    def _is_outline(self, name: str) -> bool:
+        """Outlines differ in length, so those of a picture are one JSON text."""
+        return bool(self.format) and annotations.outline_fields(self.names).get(name) == self.sources[name][0]
+
     def _fault(self, rows: list[int]) -> Bad | None:
         return next((self.faults[row] for row in rows if row in self.faults), None)
 
@@ -190,7 +201,9 @@ class Rows:
         stated = spec if spec and spec.boxes else self.format
         if not (stated and stated.boxes and len(self.sources[name]) in ((1, 4) if stated is spec else (4,))):
             return None
-        parallel = tuple(other for other in self.sources if other not in (name, "split"))
+        parallel = tuple(
+            other for other in self.sources if other not in (name, "split") and not self._is_outline(other)
+        )
         return Role("boxes", stated.boxes, stated.unit, None, parallel)
 
     def _files(self, name: str) -> list[Entry]:

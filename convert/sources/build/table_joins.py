@@ -75,7 +75,9 @@ class _Join:
         fields = listed([share.name for share in shares], 8) or "nothing"
         note = f"took {fields} from {counted(len(rows), 'row')} of {self._title}"
         disputes = [bad.reason for bad in self._disputed.values()]
-        return Joined(self._rule, shares, at >= 0, self._orphans, note, disputes)
+        painted = rows.format and any({"mask", "bitmap"} & set(own.columns.get("shape", ())) for own in rows.tables)
+        warnings = [f"of the masks in {self._title}, only boxes are kept. Export them as PNG"] if painted else []
+        return Joined(self._rule, shares, at >= 0, self._orphans, note, disputes, warnings)
 
     def _given_by_path(self) -> list[str]:
         """The split or label that a table gives by where it lies, unless it was joined on that."""

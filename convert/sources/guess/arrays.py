@@ -7,7 +7,7 @@ from convert.sources.guess import array_files, axes, kinds, labelling, regroupin
 from convert.sources.guess.bundles import Bundle, Item, all_items
 from convert.sources.guess.claims import ignoring, merged
 from convert.sources.guess.spelling import recipe_for
-from convert.sources.guess.trail import NoReadingError, Trail
+from convert.sources.guess.trail import NoReadingError, Trail, Weight
 from convert.sources.inventory import Inventory
 from convert.sources.pins import Pins
 from convert.sources.recipe import Recipe, Rule
@@ -22,6 +22,9 @@ def read_arrays(inventory: Inventory, paths: list[str], by_name: bool, pins: Pin
     everything = array_files.bundles(inventory, paths, by_name, trail)
     lists = labelling.class_lists(everything, pins)
     found = _picked(inventory, regrouping.paired([_apart_from(bundle, lists) for bundle in everything]), pins)
+    # 1.0.0 read all but idx files as fields.
+    weight = Weight.ASK if inventory.types[found[0].first.file] == "idx" else Weight.WARN
+    found = found if pins.arrays else regrouping.one_set(found, weight, trail)
     found, described = _samples(inventory, found, trail)
     found = found if by_name else regrouping.as_variables(found, pins, trail)
     as_classes = regrouping.are_by_class(found, pins, trail)

@@ -41,7 +41,6 @@ _GROUPS = {
     "tables of pixels": ("pixel_csv",),
     "webdataset": ("shard",),
 }
-_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".mat", ".parquet")
 _LESSER = list(_GROUPS)[5:]
 _READ_AS_ARRAYS = {"arrays": (*_GROUPS["arrays"], "matlab", "idx"), "cifar": ("pickled",)}
 
@@ -72,7 +71,8 @@ def _read(inventory: Inventory, group: str, split: str | None, pins: Pins, trail
     if group in ("lmdb", "parquet", "tfrecord", "webdataset", "tables of pixels"):
         from convert.sources.guess import records
 
-        return records.read_records(inventory, _GROUPS[group][0], split, pins, trail)
+        recipe = records.read_records(inventory, _GROUPS[group][0], split, pins, trail)
+        return _arrays_with_tables(inventory, recipe, pins, trail) if group == "tables of pixels" else recipe
     if group == "images" and _has_tables(inventory, pins):
         from convert.sources.guess import listings
 
@@ -130,11 +130,12 @@ def _dataset(inventory: Inventory, pins: Pins) -> Recipe:
 
 
 def _are_slices(inventory: Inventory, pins: Pins, trail: Trail) -> bool:
-    """Whether each file of a DICOM series is a sample. A table that names them one by one shows it."""
+    """Whether each file of a DICOM series is a sample. A table that names them, or a mask for each, shows it."""
     later = list(filter(inventory.is_later_slice, inventory.paths("dicom")))
     if not later:
         return False
     named = len(set(map(stem, later))) == len(later) and _are_named_by_table(inventory, later, pins)
+    named = named or (inventory.amount("picture")[0] == len(inventory.paths("dicom")) and _are_masks(inventory))
     answers = ("each series is a volume", "each DICOM file is a sample")
     text = "the DICOM files make up series"
     return trail.choose(Weight.OFFER, text, *answers[:: -1 if named else 1]) != named
@@ -184,10 +185,18 @@ def _ranked(inventory: Inventory, present: list[str]) -> tuple[list[str], Weight
     ranked = sorted(
         present, key=lambda name: (-sum(_outweighs(amounts[name], own) for own in amounts.values()), name in _LESSER)
     )
+    if set(present) == {"images", "volumes"} and _are_masks(inventory):
+        return ["volumes", "images"], Weight.OFFER
     if "images" in present and "arrays" in present and (leading := _pictures_or_arrays(inventory, ranked[0])):
         return sorted(ranked, key=lambda name: name != leading[0]), leading[1]
     clear = all(_outweighs(amounts[ranked[0]], amounts[name]) or name in _LESSER for name in ranked[1:])
     return ranked, Weight.OFFER if clear else Weight.ASK
+
+
+def _are_masks(inventory: Inventory) -> bool:
+    from convert.sources.guess import likeness
+
+    return likeness.are_all_masks(inventory)
 
 
 def _pictures_or_arrays(inventory: Inventory, heaviest: str) -> tuple[str, Weight] | None:
@@ -234,10 +243,9 @@ def _unknown(inventory: Inventory, pins: Pins) -> DatasetError:
 
 
 def _table_paths(inventory: Inventory, pins: Pins) -> list[str]:
-    paths = inventory.paths("other", "sheet", "matlab", "parquet") if pins.tables is None else pins.tables
-    return [
-        p for p in paths if pins.tables or (suffix(p) in _TABLE_SUFFIXES and not words.has(stem(p), words.DOCUMENTS))
-    ]
+    from convert.sources.guess import tables
+
+    return tables.candidates(inventory, list(inventory.types), pins)
 
 
 def _are_named_by_table(inventory: Inventory, paths: list[str], pins: Pins) -> bool:
@@ -259,7 +267,8 @@ def _may_label(path: str) -> bool:
 
 
 def _has_tables(inventory: Inventory, pins: Pins) -> bool:
-    return bool(_table_paths(inventory, pins)) or pins.label_column not in (None, "none")
+    has_others = bool(pins.tables or inventory.types) and bool(_table_paths(inventory, pins))
+    return has_others or pins.label_column not in (None, "none")
 
 
 def _arrays_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: Trail) -> Recipe:
@@ -286,9 +295,19 @@ def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: 
         tables = joins.join_tables(inventory, gathered, False, pins, trail)
         # A table's fields come before masks and captions.
         recipe = merged(Recipe(join=tables.join), recipe, edited(tables, join=()))
+        recipe = recipe if "split" in gathered.values else _with_rest_as_train(recipe, trail)
     if named or pins.tables == () or any(map(_gives_fields, recipe.join)):
         return recipe
     return merged(recipe, _label_in_names(gathered, trail))
+
+
+def _with_rest_as_train(recipe: Recipe, trail: Trail) -> Recipe:
+    """Where lists name only the samples that are held out."""
+    lists = [rule for rule in recipe.join if rule.split or "{split" in rule.pattern]
+    if not lists or any(rule.columns != {} or str(rule.split).startswith("train") or not rule.split for rule in lists):
+        return recipe
+    trail.because(f"what is not in {listed([rule.pattern for rule in lists])} is train")
+    return edited(recipe, samples=tuple(edited(rule, split="train") for rule in recipe.samples))
 
 
 def _gives_fields(join: Rule) -> bool:
@@ -328,7 +347,7 @@ def _documents(inventory: Inventory, pins: Pins, used: set[str | None]) -> Recip
 def _is_idle(inventory: Inventory, path: str, pins: Pins) -> bool:
     if suffix(path) not in TABLE_SUFFIXES:
         return False
-    if words.has(stem(path), words.DOCUMENTS - {"readme", "license", "licence"}):
+    if words.has(stem(path), words.BOOKKEEPING):
         return True
     if describes_scans(inventory, path):
         return path not in (pins.tables or ())

@@ -64,7 +64,7 @@ def of_folders(parts: Mapping[str, Parts], files: Folders, trail: Trail) -> tupl
     """The first level, unless it only sorts or groups the level below. Then also each folder's group."""
     tops = top_level(parts)
     if any(len(parts[folder]) == 1 for folder in files):
-        return tops, {}
+        return _paths(parts) if _has_inner_classes([parts[folder] for folder in files], trail) else tops, {}
     # `amazon/images/bike` is as `amazon/bike`.
     said = {f: own[:1] + own[2:] if own[2:] and own[1].lower() in words.FILLERS else own for f, own in parts.items()}
     below: dict[str, set[str]] = defaultdict(set)
@@ -76,6 +76,16 @@ def of_folders(parts: Mapping[str, Parts], files: Folders, trail: Trail) -> tupl
         trail.because("the folders named by a letter only sort the classes")
         return _paths({folder: own[1:] for folder, own in parts.items()}), {}
     return _by_choice(parts, said, below, trail)
+
+
+def _has_inner_classes(parts: list[Parts], trail: Trail) -> bool:
+    """Where `healthy/` holds pictures, and `sick/` only `rust/` and `blight/`."""
+    filled = {own[0] for own in parts if len(own) == 1}
+    inner = sorted({own[:2] for own in parts if len(own) > 1 and own[0] not in filled})
+    if len(inner) == len({top for top, _ in inner}) or _say_nothing([name for _, name in inner]):
+        return False
+    text = f"{listed(list(map('/'.join, inner)))} could be classes too"
+    return bool(trail.choose(Weight.WARN, text, "only the top folders are", "each innermost folder is a class"))
 
 
 def _are_filed_under(letter: str, names: set[str]) -> bool:
@@ -111,7 +121,7 @@ def _likeliest(below: dict[str, set[str]], inner: list[str], depths: list[int]) 
         return Weight.OFFER, (2, 0, 1)
     is_deep = min(depths) > 2
     could_be_inner = not _say_nothing(inner) or (is_deep and not are_ids(inner))
-    in_doubt = could_be_inner and all(len(own) > 1 for own in below.values())
+    in_doubt = could_be_inner and 2 * sum(len(own) > 1 for own in below.values()) >= len(below)
     return Weight.WARN if in_doubt else Weight.OFFER, (0, 2, 1) if is_deep else (0, 1, 2)
 
 

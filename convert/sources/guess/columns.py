@@ -217,11 +217,16 @@ def _instead_of_folders(pool: Pool, likely: list[str], trail: Trail) -> str | No
 
 
 def _plausible(pool: Pool, likely: list[str]) -> list[str]:
-    if _has_score(pool.columns):
+    if _has_score(pool.columns) or (len(likely) > 1 and sum(map(_is_finding, pool.columns.values())) > len(likely)):
         return []
     if len(pool.columns) == 1 or any(_tells_classes(name, pool.columns[name]) for name in likely):
         return likely
     return []
+
+
+def _is_finding(values: list[str]) -> bool:
+    """Present, absent, or with -1 uncertain."""
+    return {cell.removesuffix(".0") for cell in cells.present(values)} <= {"-1", "0", "1"}
 
 
 def _answers(names: list[str]) -> list[str]:

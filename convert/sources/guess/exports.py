@@ -10,6 +10,7 @@ from convert.sources.guess.claims import Claim
 from convert.sources.guess.fits import Fit, by_key, reach
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.recipe import FieldSpec, Recipe, Rule
+from convert.sources.tables.annotations import outline_fields
 from readers.text import counted, listed
 
 # For a format of boxes, the one that reads what the same file says of whole pictures.
@@ -78,11 +79,11 @@ def _box_claims(boxed: list[Fit], gathered: Gathered, trail: Trail) -> Iterator[
     drop = unlisted and not trail.choose(Weight.WARN, text, *answers)
     crowds = any("1" in fit.columns.get("iscrowd", ()) for fit in boxed)
     for fit in boxed:
-        rule = _rule(fit)
+        rule, outlines = _rule(fit), outline_fields(fit.columns)
         if not _has_classes(boxed):
-            rule = _rule(fit, boxes="box1..box4")
+            rule = _rule(fit, False, boxes="box1..box4", **outlines)
         elif crowds and "iscrowd" in fit.columns:
-            rule = _rule(fit, boxes="box1..box4", box_labels="label", iscrowd="iscrowd")
+            rule = _rule(fit, False, boxes="box1..box4", box_labels="label", iscrowd="iscrowd", **outlines)
         yield fit.claim(edited(rule, missing="drop" if drop else "empty"))
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from convert.sources.guess import splits
 from convert.sources.guess.claims import Claim, literal, loosely
+from convert.sources.guess.families import spread
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Folders, Inventory
 from convert.sources.pins import Pins
@@ -21,7 +22,7 @@ def without(inventory: Inventory, files: Folders, sort: str, pins: Pins, trail: 
     loose = _loose(files, pins, trail)
     ignored = [loosely(name, "ignore", sort) for name in loose]
     files = {folder: names for folder, names in files.items() if folder or not loose}
-    for find in (_copy,) if pins.label_regex else (_copy, _figures, _beside_the_splits):
+    for find in (_copy,) if pins.label_regex else (_copy, _unsorted, _figures, _beside_the_splits):
         for top in find(inventory, files, _tops(files), trail):
             inner = {folder for folder in files if folder.partition("/")[0] == top}
             ignored.append(Claim(join(min(inner), files[min(inner)][0]), (literal(top), "/**"), "ignore", sort=sort))
@@ -63,7 +64,7 @@ def _copy(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> li
     name = next((n for n, own in tops.items() if len(own) == len(tops) - 1 > 1 and own == tops.keys() - {n}), None)
     if name is None or splits.in_name(name):
         return []
-    weight = Weight.OFFER if _is_copy(inventory, files, name) else Weight.ASK
+    weight = Weight.OFFER if words.has(name, words.DISCARDS) or _is_copy(inventory, files, name) else Weight.ASK
     return [name] if _leaves_out(weight, f"{name!r} holds the folders beside it again", trail) else []
 
 
@@ -73,6 +74,22 @@ def _is_copy(inventory: Inventory, files: Folders, name: str) -> bool:
         return False
     paths = [join(folder, names[0]) for folder, names in outer.items()][:8]
     return all(inventory.blob(path).read() == inventory.blob(f"{name}/{path}").read() for path in paths)
+
+
+def _unsorted(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
+    """One folder with the very files that the others hold sorted into classes or splits."""
+    pile = max(files, key=lambda folder: len(files[folder]))
+    top, others = pile.partition("/")[0], {folder: names for folder, names in files.items() if folder != pile}
+    spare = len(files[pile]) - sum(map(len, others.values()))
+    if not top or spare < 0 or len(others) < 2 or any(folder.partition("/")[0] == top for folder in others):
+        return []
+    if not set(files[pile]).issuperset(name for names in others.values() for name in names):
+        return []
+    twins = [(join(folder, names[0]), join(pile, names[0])) for folder, names in spread(list(others.items()), 8)]
+    if any(inventory.blob(ours).read() != inventory.blob(theirs).read() for ours, theirs in twins):
+        return []
+    text = f"{pile!r} holds copies of the other folders' files" + (f", and {spare:,} more" if spare else "")
+    return [top] if _leaves_out(Weight.WARN if spare else Weight.OFFER, text, trail) else []
 
 
 def _figures(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:

@@ -10,12 +10,14 @@ from convert.sources.guess import extras, layout, pairs, sidecars, splits
 from convert.sources.guess.claims import generalise, merged
 from convert.sources.guess.families import Family, Pair, spelled_for
 from convert.sources.guess.folder_patterns import Speller
+from convert.sources.guess.keys import is_picture
 from convert.sources.guess.layout import Place
 from convert.sources.guess.trail import Trail
 from convert.sources.inventory import Folders, Inventory
 from convert.sources.pins import Pins
 from convert.sources.recipe import Recipe, Rule
 from convert.values import words
+from convert.values.names import stem
 from readers.text import listed
 
 _Joins = list[tuple[Pair, Rule]]
@@ -26,19 +28,26 @@ def read_files(inventory: Inventory, files: Folders, sort: str, pins: Pins, trai
     volumes = sort == "array"
     files, ignored = extras.without(inventory, files, sort, pins, trail)
     samples, found = pairs.find(inventory, files, volumes, pins, trail)
+    beside = sidecars.find(inventory, samples, volumes, pins, trail)
     # Volumes come in a folder for each subject, where there are many folders of a few files.
-    by_subject = bool(found) or (volumes and len(samples) ** 2 > sum(map(len, samples.values())))
+    has_masks = any(is_picture(pair.partner.path) for pair, _ in beside.others)
+    by_subject = bool(found) or (volumes and (has_masks or len(samples) ** 2 > sum(map(len, samples.values()))))
     places = layout.places(samples, layout.empty_folders(inventory.tree.folders), by_subject, pins, trail)
-    beside = sidecars.find(inventory, samples, pins, trail)
     joins = _with_one_spelling(
         [*beside.tables, *_partner_rules(found, samples, places, volumes, trail), *beside.others]
     )
-    is_divided = bool(joins) or any(place.split for place in places.values())
-    beginning = "" if is_divided or pins.label_regex else splits.in_file_names(samples, trail)
-    claims = Speller(samples, places, joins, beginning).claims(_sample_rule(places, joins, volumes), sort)
+    is_divided = bool(pins.label_regex) or any(place.split for place in places.values())
+    naming, split_names = splits.in_file_names(() if is_divided else _ids(samples, joins), trail)
+    claims = Speller(samples, places, joins, naming).claims(_sample_rule(places, joins, volumes), sort)
     rules = generalise([*claims, *ignored, *beside.ignored], beside.unrelated(inventory))
-    rest = Recipe(order="folders" if volumes else None, fields=beside.specs)
+    rest = Recipe(order="folders" if volumes else None, map={"split": split_names}, fields=beside.specs)
     return merged(rules, rest, layout.names(places, samples, pins, trail))
+
+
+def _ids(samples: Folders, joins: _Joins) -> Iterator[str]:
+    homes = {pair.home.folder: pair.home for pair, _ in joins}
+    for folder, names in samples.items():
+        yield from homes[folder].ids if folder in homes else map(stem, names)
 
 
 def _sample_rule(places: dict[str, Place], joins: _Joins, volumes: bool) -> Rule:

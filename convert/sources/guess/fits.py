@@ -69,7 +69,7 @@ class Fit:
         width = len(self.table.columns)
         if self.rule.key is None and width > 1 and cells == list(map(str, range(len(cells)))):
             return True
-        unheaded = number == 1 and name.startswith(("column_1", "Unnamed"))
+        unheaded = number == 1 < width and name.startswith(("column_1", "Unnamed"))
         return unheaded and self.named and all(map(str.isdigit, cells))
 
     def claim(self, rule: Rule, section: str = "join") -> Claim:

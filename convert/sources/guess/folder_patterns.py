@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from convert.sources.guess.claims import DEEPER, Claim, Hole, Piece, literal, marked
 from convert.sources.guess.families import Family, Pair
+from convert.sources.guess.keys import is_picture
 from convert.sources.guess.layout import Place
 from convert.sources.inventory import Folders
 from convert.sources.recipe import Rule
@@ -15,12 +16,10 @@ from convert.values.names import join, leaf, suffix
 
 
 class Speller:
-    """`joins` are the partners, each with its rule. `beginning` is a pattern for how all samples' names begin."""
+    """`joins` are the partners, each with its rule. `naming` is a pattern for the samples' ids."""
 
-    def __init__(
-        self, samples: Folders, places: dict[str, Place], joins: list[tuple[Pair, Rule]], beginning: str
-    ) -> None:
-        self._samples, self._places, self._joins, self._beginning = samples, places, joins, beginning
+    def __init__(self, samples: Folders, places: dict[str, Place], joins: list[tuple[Pair, Rule]], naming: str) -> None:
+        self._samples, self._places, self._joins, self._naming = samples, places, joins, naming
         self._homes = {pair.home.folder: pair.home for pair, _ in joins}
         self._partners: dict[Family, list[str]] = defaultdict(list)
         for pair, _ in joins:
@@ -34,9 +33,9 @@ class Speller:
     def claims(self, rule: Rule, sort: str) -> Iterator[Claim]:
         for folder, names in self._samples.items():
             if home := self._homes.get(folder):
-                pieces = (*self._own(folder), _name(home))
+                pieces = (*self._own(folder), _name(home, self._naming))
             else:
-                pieces = (*_trimmed(self._own(folder)), f"{self._beginning}*")
+                pieces = (*_trimmed(self._own(folder)), "*" if self._naming == "{id}" else f"{self._naming}.*")
             own = rule if self._places[folder].split else replace(rule, split=self._places[folder].split_name)
             yield self._if_wanted(Claim(join(folder, names[0]), pieces, "samples", own, sort), folder)
         for pair, own in self._joins:
@@ -72,13 +71,16 @@ class Speller:
         if len(splits) == 1 and Hole("split", str(self._places[homes[0]].split)) not in pieces:
             rule = replace(rule, split=splits.pop())
         own_sort = _sort_of(partner, rule, sort)
-        return Claim(partner.path, (*pieces, _name(partner, pair.many, own_sort != sort)), "join", rule, own_sort)
+        name = _name(partner, self._naming, pair.many, own_sort != sort)
+        return Claim(partner.path, (*pieces, name), "join", rule, own_sort)
 
 
 def _sort_of(partner: Family, rule: Rule, sort: str) -> str:
     if rule.table or rule.kind in ("text", "label"):
         return "file"
-    return "array" if suffix(partner.path) == ".npy" else sort
+    if is_picture(partner.path):
+        return "picture"
+    return "array" if suffix(partner.path) == ".npy" or not rule.field else sort
 
 
 def _holes(folder: str) -> list[Piece]:
@@ -103,7 +105,7 @@ def _trimmed(pieces: list[Piece]) -> list[Piece]:
     return [*pieces[:end], Hole(DEEPER, "".join(p if isinstance(p, str) else p.value for p in pieces[end:]))]
 
 
-def _name(family: Family, many: bool = False, typed: bool = False) -> str:
+def _name(family: Family, naming: str, many: bool = False, typed: bool = False) -> str:
     first = family.names[0]
     extension = literal(first[len(first) - len(suffix(first)) :]) if typed or family.typed else ".*"
     if family.lone:
@@ -112,4 +114,4 @@ def _name(family: Family, many: bool = False, typed: bool = False) -> str:
     if family.padded:
         most = max(len(own) - len(family.prefix + family.ending) for own in family.stems) - 1
         zeros = "{:" + "|".join("0" * count for count in range(most, -1, -1)) + "}"
-    return f"{literal(family.prefix)}{zeros}{{id}}{literal(family.ending)}{'*' if many else ''}{extension}"
+    return f"{literal(family.prefix)}{zeros}{naming}{literal(family.ending)}{'*' if many else ''}{extension}"

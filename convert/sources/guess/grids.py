@@ -91,7 +91,7 @@ class Judge:
     def _verdict(
         self, grid: _Grid, distinctive: bool = False, by_looks: bool = True, in_folder: bool = False
     ) -> _Verdict:
-        looks = {role: self._look(paths) for role, paths in grid.examples.items()}
+        looks = {role: self.look(paths) for role, paths in grid.examples.items()}
         home, *others = roles = sorted(looks, key=lambda role: _rank(role, looks[role]))
         masks = frozenset(role for role in others if looks[role].could_mask(looks[home]))
         verdict = _Verdict(True, Weight.OFFER, home, masks, roles)
@@ -106,7 +106,7 @@ class Judge:
         sign = distinctive or (by_looks and _look_like_pairs(looks, home))
         return self._in_doubt(verdict, grid.is_exact and sign, grid.is_exact and _are_views(roles), in_folder)
 
-    def _look(self, paths: list[str]) -> Look:
+    def look(self, paths: list[str]) -> Look:
         if (key := tuple(paths)) not in self._looks:
             self._looks[key] = Look.of(self._inventory, paths) if self._are_pictures else Look()
         return self._looks[key]
@@ -114,7 +114,7 @@ class Judge:
     def sees_masks(self, pair: Pair) -> bool:
         ids = spread(sorted(pair.home.ids.keys() & pair.partner.ids.keys()), _PICTURES)
         home, partner = ([join(own.folder, own.ids[key]) for key in ids] for own in (pair.home, pair.partner))
-        return self._look(partner).could_mask(self._look(home))
+        return self.look(partner).could_mask(self.look(home))
 
     def _in_doubt(self, verdict: _Verdict, sign: bool, worded: bool, in_folder: bool) -> _Verdict:
         """A table may well have a row for each of the files."""

@@ -1,5 +1,7 @@
 """From a source's tables to the rules that join them, with a word on each table that is not used."""
 
+import re
+
 from msgspec.structs import replace as edited
 
 from convert.sources.build import Gathered
@@ -26,10 +28,12 @@ def join_tables(inventory: Inventory, gathered: Gathered, labelled: bool, pins: 
     asked = bool(pins.tables or pins.label_column)
     paths = tables.candidates(inventory, gathered.ledger.unclaimed()[0], pins)
     survey = tables.survey(gathered, paths if asked or not labelled else [], pins, trail)
-    fits = _usable(survey, gathered, pins, trail)
-    bare = "label" not in gathered.values and not fits and not gathered.joins
+    bare = "label" not in gathered.values and not gathered.joins
     if bare and (ordered := _by_position(survey, gathered)):
-        survey, fits, bare = Survey([ordered], survey.broken), _if_in_order(ordered, trail), False
+        survey, fits, bare = Survey(ordered, survey.broken), _if_in_order(ordered, gathered, trail), False
+    else:
+        fits = _usable(survey, gathered, pins, trail)
+        bare = bare and not fits
     if asked or not of_arrays:
         _expect_usable(survey, gathered, bare, bool(fits), pins)
     claims, settings = _joined(fits, paths, gathered, of_arrays, pins, trail)
@@ -47,17 +51,33 @@ def _usable(survey: Survey, gathered: Gathered, pins: Pins, trail: Trail) -> lis
     return fits
 
 
-def _by_position(survey: Survey, gathered: Gathered) -> Fit | None:
-    paths = survey.unrelated if gathered.samples.lengths is None else []
-    named = (path for path in paths if words.is_table(path) or "label" in stem(path).lower())
-    return next(filter(None, (tables.by_position(gathered, path) for path in named)), None)
+def _by_position(survey: Survey, gathered: Gathered) -> list[Fit]:
+    """One table, or one for each split. Class numbers alone may by chance be the names of a few files."""
+    by_chance = [fit.path for fit in survey.fits if not fit.columns and 2 * len(fit.rows) <= len(fit.table)]
+    if gathered.samples.lengths is not None or len(by_chance) < len(survey.fits):
+        return []
+    paths = [path for path in survey.unrelated + by_chance if words.is_table(path) or words.is_label(stem(path))]
+    found = {fit.split: fit for path in reversed(paths) if (fit := tables.by_position(gathered, path))}
+    return [found[None]] if None in found else list(reversed(found.values()))
 
 
-def _if_in_order(fit: Fit, trail: Trail) -> list[Fit]:
-    """Nothing shows that the rows are in the order of the files, so that is only offered."""
-    text = f"none of the cells of {fit.title!r} names an image, but it has a row for each"
-    weight = Weight.ASK if suffix(fit.path) in DATA_SUFFIXES else Weight.WARN
-    return [fit] if trail.choose(weight, text, "it is not used", "its rows are in the order of the names") else []
+def _if_in_order(fits: list[Fit], gathered: Gathered, trail: Trail) -> list[Fit]:
+    """Only files that are numbered as the rows are show that they are in the same order."""
+    text = f"none of the cells of {listed([fit.title for fit in fits])} names an image, but it has a row for each"
+    counted = all(_are_counted([gathered.samples.matcher.paths[sample] for sample in fit.rows]) for fit in fits)
+    weight = Weight.OFFER if counted else Weight.ASK if suffix(fits[0].path) in DATA_SUFFIXES else Weight.WARN
+    if not trail.affirms(counted, weight, text, "its rows are in the order of the names", "it is not used"):
+        return []
+    trail.because(f"{text}, so they were taken in the order of the files' numbers")
+    return fits
+
+
+def _are_counted(paths: list[str]) -> bool:
+    """Whether they differ only in a number, which runs from 0 or 1 without a gap."""
+    parts = [re.fullmatch(r"(.*?)([0-9]{1,12})(\D*)", path) for path in paths]
+    numbers = sorted(int(own[2]) for own in parts if own)
+    is_one_series = len({own and (own[1], own[3]) for own in parts}) == 1
+    return is_one_series and numbers in (list(range(len(paths))), list(range(1, len(paths) + 1)))
 
 
 def _joined(

@@ -166,6 +166,7 @@ def _is_picture(field: Field) -> bool:
 def _is_mask_of(field: Field, other: Field) -> bool:
     """Whether `field` has a value for each pixel or voxel of `other`."""
     size = field.shape[:-1] if field.shape[2:] == (1,) else field.shape
+    size = size[1:] if len(size) > 2 and size[0] == 1 and size != other.shape else size
     planes = len(size) == 3 and size[:2] == other.shape[:2]  # one for each class
     fits = bool(other.encoding) or planes or size in (other.shape, other.shape[:-1], other.shape[1:])
     return fits and len(size) > 1 and not words.is_mask(other.name)

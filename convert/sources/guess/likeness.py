@@ -6,8 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from convert.sources.guess.families import spread
 from convert.sources.inventory import Inventory
+from convert.values import words
 from convert.values.image_headers import natural_mode, read_header
+from convert.values.names import join
 from readers import images
 from readers.schema import Array
 
@@ -75,6 +78,13 @@ class Look:
         ours, theirs = (np.array([_outline(own) for own in look.pixels]) for look in (self, other))
         likeness = ours @ theirs.T
         return bool(likeness.diagonal().min() > max(0.7, likeness[~np.eye(len(ours), dtype=bool)].mean() + 0.2))
+
+
+def are_all_masks(inventory: Inventory) -> bool:
+    """Whether the source's pictures are masks, by their paths or by having few values."""
+    paths = [join(folder, name) for folder, names in inventory.files["picture"].items() for name in spread(names, 4)]
+    named = all(words.has(path, words.MASK_FOLDERS) for path in paths)
+    return bool(paths) and (named or Look.of(inventory, spread(paths, 4)).has_few_values)
 
 
 def _outline(pixels: Array) -> Array:

@@ -90,12 +90,15 @@ def as_record(inventory: Inventory, pair: Pair, paths: list[str]) -> Rule:
     with suppress(TableError):
         tables = [inventory.table(path, rule) for path in paths]
         shared = {name: own[0] for name, own in tables[0].columns.items() if all(name in t.columns for t in tables)}
-        for name, cell in shared.items():
-            if words.is_label_column(name.rpartition(".")[2]) and cell[:1] not in ("", "[", "{"):
-                return edited(rule, columns={"label": name})
-        if pair.shared == len(pair.home.ids) > 1:
-            return edited(rule, columns=_members(shared))
+        labels = [name for name, cell in shared.items() if _is_label(name, cell)][:1]
+        if labels or pair.shared == len(pair.home.ids) > 1:
+            members = _members({name: cell for name, cell in shared.items() if name not in labels})
+            return edited(rule, columns=members | ({"label": labels[0]} if labels else {}))
     return rule
+
+
+def _is_label(name: str, cell: str) -> bool:
+    return words.is_label_column(name.rpartition(".")[2]) and cell[:1] not in ("", "[", "{")
 
 
 def _members(record: dict[str, str]) -> dict[str, ColumnName | tuple[ColumnName, ...]]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from convert.sources.guess import marks
+from convert.sources.guess import marks, strays
 from convert.sources.guess.families import Family, Homes, Pair, aligned, common_start
 from convert.sources.guess.grids import Judge
 from convert.sources.guess.trail import NoReadingError, Trail, Weight
@@ -25,9 +25,14 @@ def find(inventory: Inventory, files: Folders, volumes: bool, pins: Pins, trail:
     pairs = _between_folders(files, judge, pins, trail)
     samples = _without_partners(files, pairs)
     inside = [] if pins.label_regex or volumes else judge.within_folders(samples)
-    divided = {pair.home.folder for pair in inside}
-    for folder, names in samples.items():
-        inside += [] if folder in divided else marks.within(folder, names, volumes)
+    marked = [pair for folder, names in samples.items() for pair in marks.within(folder, names, volumes)]
+    # Only words tell that `1_mask_2.png` is a second mask.
+    divided = {pair.home.folder for pair in inside} - {pair.home.folder for pair in marked if pair.many}
+    inside = [pair for pair in inside if pair.home.folder in divided]
+    inside += [pair for pair in marked if pair.home.folder not in divided]
+    if not (pairs or inside or volumes or pins.label_regex):
+        inside = strays.pairs(samples, judge, trail)
+        samples = _without_partners(samples, [pair for pair in inside if pair.partner.folder != pair.home.folder])
     homes = {pair.home.folder: pair.home for pair in inside}
     samples |= {folder: list(home.names) for folder, home in homes.items()}
     return samples, inside + [_moved(pair, homes) for pair in pairs]

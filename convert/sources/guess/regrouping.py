@@ -53,6 +53,23 @@ def _as_one(split: str | None, key: str, group: list[tuple[str, Bundle]]) -> lis
     return [Bundle(split, key, parent(key), arrays, attributes)]
 
 
+def one_set(bundles: list[Bundle], weight: Weight, trail: Trail) -> list[Bundle]:
+    """`digits_x` with `digits_y`, beside `letters_x` with `letters_y`, are two sets even if equally long."""
+    roles = {name: _role(name) for bundle in bundles for name in bundle.arrays}
+    sets = defaultdict(set)
+    for role, rest in roles.values():
+        sets[rest].add(role)
+    are_whole = (any(map(words.is_data, own)) and any(map(words.is_label, own)) for own in sets.values())
+    if len(sets) < 2 or not all(are_whole):
+        return bundles
+    names = sorted(sets)
+    answers = "they are fields of the same samples", *(f"only {name!r} is read" for name in names)
+    if not (answer := trail.choose(weight, f"{listed(names)} each have their own data and labels", *answers)):
+        return bundles
+    own = {name: role for name, (role, rest) in roles.items() if rest == names[answer - 1]}
+    return [bundle.without(roles.keys() - own).renamed(own) for bundle in bundles if own.keys() & bundle.arrays]
+
+
 def _are_like_variables(bundles: list[Bundle]) -> bool:
     first, names = bundles[0].first, [leaf(bundle.key) for bundle in bundles]
     forms = {(own.split, parent(own.key), tuple(own.arrays), own.first.shape) for own in bundles}

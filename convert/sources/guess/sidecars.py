@@ -1,4 +1,4 @@
-"""A small file beside each sample: its boxes, its caption, its label, or an array."""
+"""A file beside each sample: its boxes, its caption, its label, its arrays, or the mask of a scan."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from convert.sources.guess import objects
 from convert.sources.guess.claims import Claim, literal
 from convert.sources.guess.families import Family, Homes, Pair, aligned, spread
+from convert.sources.guess.likeness import are_all_masks
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Folders, Inventory
 from convert.sources.patterns import escape
@@ -23,8 +24,7 @@ from convert.values.names import as_key, join, leaf, stem, suffix
 from readers.errors import DatasetError
 from readers.text import listed
 
-_TEXTS = (".txt", ".caption", ".cls", ".label", ".tags", ".pts", ".cat", ".gt")
-_SUFFIXES = (*_TEXTS, ".xml", ".json", ".npy", "")
+_ARRAYS = ("npy", "npz", "hdf5", "matlab")
 _SAMPLED = 12
 _Joins = list[tuple[Pair, Rule]]
 
@@ -50,15 +50,19 @@ class Sidecars:
         return [("file", path) for path in inventory.paths("other") if path not in taken] if taken else []
 
 
-def find(inventory: Inventory, samples: Folders, pins: Pins, trail: Trail) -> Sidecars:
+def find(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins, trail: Trail) -> Sidecars:
     homes, found = Homes(samples), _Joins()
+    for folder, names in inventory.files["picture"].items() if volumes and are_all_masks(inventory) else ():
+        found += [(pair, Rule(field="mask")) for pair in _pairs(Family(folder, tuple(names)), homes, samples)]
     for family in _families(inventory):
         if (own := _pairs(family, homes, samples)) and (rule := _rule(inventory, own, pins)):
             found += [(pair, rule) for pair in own]
     found, own_format = objects.beside(inventory, found, trail)
     used = _named_apart(_with_one_format(found, trail))
     for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(used)}.items():
-        trail.because(f"{form or 'array'} files such as {pair.partner.path!r} go with the samples by name")
+        trail.because(
+            f"{form or suffix(pair.partner.path)[1:]} files such as {pair.partner.path!r} go with the samples by name"
+        )
     spare = {pair.partner for pair, _ in found} - {pair.partner for pair, _ in used}
     tables, others = [own for own in used if own[1].table], [own for own in used if not own[1].table]
     return Sidecars(tables, others, sorted(spare, key=lambda own: own.path), _specs(inventory, tables) | own_format)
@@ -76,16 +80,16 @@ def _has_boxes(rule: Rule) -> bool:
 
 def _families(inventory: Inventory) -> list[Family]:
     groups = defaultdict(list)
-    for folder, names in [*inventory.files["other"].items(), *inventory.files["npy"].items()]:
+    for folder, names in (item for kind in ("other", *_ARRAYS) for item in inventory.files[kind].items()):
         for name in names:
-            if (suffix(name) in _SUFFIXES or suffix(name)[1:].isdigit()) and not _is_about_all(stem(name)):
+            if not _is_about_all(stem(name)):
                 groups[folder, suffix(name)].append(name)
     return [Family(folder, tuple(names)) for (folder, _), names in groups.items()]
 
 
 def _is_about_all(name: str) -> bool:
     is_list = name.lower() in ("train", "val", "valid", "test", "trainval", "labels")
-    return is_list or words.is_class_names(name) or words.has(name, words.DOCUMENTS)
+    return is_list or words.is_class_names(name) or words.is_document(name)
 
 
 def _pairs(family: Family, homes: Homes, samples: Folders) -> list[Pair]:
@@ -104,12 +108,33 @@ def _rule(inventory: Inventory, own: list[Pair], pins: Pins) -> Rule | None:
     if suffix(family.path) == ".npy":
         return Rule(field=_array_name(own[0]))
     few = [join(family.folder, name) for name in spread(family.names, _SAMPLED)]
+    if suffix(family.path) not in (".txt", ".xml", ".json") and not _is_for_each(inventory, own, few):
+        return None
+    if inventory.types[family.path] in _ARRAYS:
+        return _arrays_rule(inventory, own[0], few)
     contents = {path: inventory.blob(path).read() for path in few}
     if pins.tables != () and (form := _format(contents)):
         return Rule(table="*", format=form, columns=None if annotations.FORMATS[form].boxes else {"label": "label"})
-    if suffix(family.path) in _TEXTS:
+    if suffix(family.path) not in (".xml", ".json"):
         return _text_rule(own, [data.strip() for data in contents.values()], pins)
     return objects.as_record(inventory, own[0], few) if pins.tables is None else None
+
+
+def _is_for_each(inventory: Inventory, own: list[Pair], few: list[str]) -> bool:
+    """A file of any other type is a sample's only if several have one, and it holds arrays or is small."""
+    fits = (inventory.types[path] in _ARRAYS or inventory.blob(path).size < 1 << 20 for path in few)
+    return sum(pair.shared for pair in own) > 1 and all(fits)
+
+
+def _arrays_rule(inventory: Inventory, pair: Pair, few: list[str]) -> Rule | None:
+    """Each array of the file is a field, if all samples have the same ones."""
+    with suppress(DatasetError):
+        held = [container.arrays for container in inventory.containers(few)]
+        names = {frozenset(array.path for array in own) for own in held}
+        is_sound = not any(array.problem or array.path in ("image", "key") for own in held for array in own)
+        if len(names) == 1 and all(held) and is_sound and pair.shared == len(pair.home.ids):
+            return Rule()
+    return None
 
 
 def _array_name(pair: Pair) -> str:
@@ -133,12 +158,13 @@ def _text_rule(own: list[Pair], contents: list[bytes], pins: Pins) -> Rule | Non
     family = own[0].partner
     beside = family.folder == own[0].home.folder and suffix(family.path) == ".txt"
     if not beside and not any(contents):
-        return Rule(table="*", format="yolo")
+        return Rule(table="*", format="yolo") if suffix(family.path) == ".txt" else None
     if 2 * sum(pair.shared for pair in own) < sum(len(pair.home.names) for pair in own):
         return None
     if beside:
         return Rule(field="text", kind="text", extra="ignore")
-    if pins.tables == () or len(contents) < 2 or not all(isinstance(as_text(data), str) for data in contents):
+    is_text = all(isinstance(as_text(data), str) and b"\0" not in data for data in contents)
+    if pins.tables == () or len(contents) < 2 or not is_text:
         return None
     is_class = len(set(contents)) < len(contents) and all(re.fullmatch(rb"[\w-]{1,40}", data) for data in contents)
     return Rule(field="label", kind="label") if is_class else Rule(field="text", kind="text", extra="ignore")

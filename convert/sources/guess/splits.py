@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 from convert.sources.guess.trail import Trail, Weight
-from convert.sources.inventory import Folders
 from convert.values import words
 from convert.values.names import SPLITS, leaf, stem
 from readers.text import listed
@@ -13,7 +12,7 @@ from readers.text import listed
 Parts = tuple[str, ...]
 SERIES = re.compile(r"(.+)-\d{5}-of-(\d{5})\b.*")
 _TRAINVAL = re.compile(r"(?i)train[\W_]?val(?![a-z])")
-_SPLIT_FIRST = re.compile(rf"({'|'.join(SPLITS)})(?![a-zA-Z])")
+_SPLIT_WORD = re.compile(rf"(?i:(?<![a-z])({'|'.join(SPLITS)})(?-i:[A-C])?(?![a-z]))")
 # Among the names of folders that are splits, this stands for all the others.
 REST = "/"
 _HELD_OUT = {
@@ -176,18 +175,23 @@ def _asked(named: set[str], names: set[str], trail: Trail) -> dict[str, str] | N
     return [apart, {name: splits[name] for name in named}, {}][answer]
 
 
-def in_file_names(files: Folders, trail: Trail) -> str:
-    """A pattern for the split that each file's name begins with, as in `train_1.png`. Empty if they do not."""
-    found = set()
-    for name in (name for names in files.values() for name in names):
-        if not (match := _SPLIT_FIRST.match(name)):
-            return ""
-        found.add(match[1])
-    text = f"the files' names begin with {listed(sorted(found))}"
-    if len(found) < 2 or trail.choose(Weight.OFFER, text, "those are their splits", "there is one split"):
-        return ""
+def in_file_names(ids: Iterable[str], trail: Trail) -> tuple[str, dict[str, str]]:
+    """A pattern for ids that each name a split, as `train_1` and `7_test` do, and the splits by their spelling."""
+    found, places = {}, set()
+    for own in ids:
+        if not (match := _SPLIT_WORD.search(own)):
+            return "{id}", {}
+        found[match[0]] = match[0].lower()
+        places.add((match.start() > 0, match.end() < len(own)))
+    text = f"the files' names have {listed(sorted(found))} in them"
+    is_divided = len(set(found.values())) == len(found) > len(places) == 1
+    if not is_divided or trail.choose(Weight.OFFER, text, "those are their splits", "there is one split"):
+        return "{id}", {}
     trail.because(f"{text}, which are their splits")
-    return f"{{split:{'|'.join(sorted(found, reverse=True))}}}"
+    before, after = places.pop()
+    split = f"{{split:{'|'.join(sorted(found, reverse=True))}}}"
+    pattern = f"{'{name}' * (before and after)}{split}{{id}}" if after else f"{{id}}{split}"
+    return pattern, {spelled: name for spelled, name in found.items() if spelled != name}
 
 
 def with_classes(names: set[str]) -> dict[str, tuple[str, str]]:

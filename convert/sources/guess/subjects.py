@@ -19,6 +19,7 @@ from convert.values.names import stem
 
 def fits(gathered: Gathered, path: str, split: str | None) -> Iterator[Fit]:
     inventory, scope = gathered.ledger.inventory, scope_of(gathered, split)
+    yield from _folder_lists(gathered, path, split) if split and "split" not in gathered.values else ()
     for on in _ways(gathered):
         members = members_by(on, gathered.samples, gathered.samples.values, scope)
         if len(members) < 2 or (on == "@number" and any(own[1:] for own in members.values())):
@@ -32,9 +33,19 @@ def fits(gathered: Gathered, path: str, split: str | None) -> Iterator[Fit]:
                 yield fit
 
 
+def _folder_lists(gathered: Gathered, path: str, split: str) -> Iterator[Fit]:
+    """A split that is a list of folders, such as those of patients or clips."""
+    inventory, members = gathered.ledger.inventory, members_by("@folder", gathered.samples, {}, None)
+    for rule in dialects.keyed(inventory, path, Matcher([f"{name}." for name in members], ids=True), Trail()):
+        table = inventory.table(path, rule)
+        keys = table.column(rule.key or "")
+        if len(table.columns) == 1 and all(as_id(key) in members for key in keys):
+            yield Fit(path, edited(rule, on="@folder"), table, split, _rows(keys, members))
+
+
 def linked(found: list[Fit], paths: list[str], gathered: Gathered) -> list[Fit]:
     """The tables among `paths` whose rows go by an id that another table gives each file."""
-    for fit in (fit for fit in found if fit.named and not fit.format and not fit.repeated):
+    for fit in (fit for fit in found if fit.named and fit.rule.key and not fit.format and not fit.repeated):
         for name, cells in fit.columns.items():
             members = {as_id(cell): [sample] for cell, sample in zip(cells, fit.rows, strict=True)}
             if words.of(name)[-1:] == ["id"] and len(members) == len(cells) > 1:

@@ -13,7 +13,7 @@ from convert.sources.guess.descriptions import describes_scans
 from convert.sources.guess.fits import Fit, as_known, by_key, reach, scope_of
 from convert.sources.guess.trail import Trail
 from convert.sources.inventory import Inventory
-from convert.sources.ledger import TABLE_SUFFIXES
+from convert.sources.ledger import TABLE_SUFFIXES, lists_pictures
 from convert.sources.pins import Pins
 from convert.sources.recipe import Rule
 from convert.sources.tables.table import TableError
@@ -48,7 +48,16 @@ def candidates(inventory: Inventory, unclaimed: list[str], pins: Pins) -> list[s
 def _may_be_table(inventory: Inventory, path: str) -> bool:
     kind = inventory.types.get(path)
     readable = kind in ("matlab", "parquet") or (kind in ("other", "sheet") and suffix(path) in TABLE_SUFFIXES)
-    return readable and not words.has(stem(path), words.DOCUMENTS) and not describes_scans(inventory, path)
+    if kind in ("npy", "npz", "hdf5") or (kind == "other" and not readable):
+        readable = is_named_as_table(inventory, path)
+    return readable and not words.is_document(stem(path)) and not describes_scans(inventory, path)
+
+
+def is_named_as_table(inventory: Inventory, path: str) -> bool:
+    """For a file that its type does not show to be one: `labels.npy`, or `train.data` with lines that name pictures."""
+    if inventory.types.get(path) == "other":
+        return words.is_table(path) and lists_pictures(inventory, path)
+    return bool(inventory.files["picture"]) and words.is_label(words.without_split(stem(path)))
 
 
 def survey(gathered: Gathered, paths: list[str], pins: Pins, trail: Trail) -> Survey:
@@ -143,13 +152,16 @@ def why_unrelated(gathered: Gathered, path: str) -> str:
 
 
 def by_position(gathered: Gathered, path: str) -> Fit | None:
-    """For a table of labels alone that has as many rows as there are files."""
+    """For a table of labels alone that has as many rows as there are files, or as its split has."""
     inventory = gathered.ledger.inventory
+    scope = scope_of(gathered, split := _split_of(path, gathered))
+    samples = range(len(gathered.samples)) if scope is None else np.flatnonzero(scope).tolist()
     with suppress(TableError):
         rule = dialects.in_order(inventory, path)
         table = inventory.table(path, rule)
-        fit = Fit(path, rule, table, None, {row: [row] for row in range(len(table))})
+        rows = {sample: [row] for row, sample in enumerate(samples[: len(table)])}
+        fit = Fit(path, rule, table, None if scope is None else split, rows)
         repeats = any(len(set(own)) < len(own) for own in fit.columns.values())
-        if len(table) == len(gathered.samples) and repeats and not table.faults:
+        if len(table) == len(samples) and repeats and not table.faults:
             return fit
     return None

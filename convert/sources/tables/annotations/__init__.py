@@ -2,5 +2,6 @@
 
 from convert.sources.tables.annotations.formats import FORMATS, Format, read, recognise
 from convert.sources.tables.annotations.names import class_names
+from convert.sources.tables.annotations.rows import outline_fields
 
-__all__ = ["FORMATS", "Format", "class_names", "read", "recognise"]
+__all__ = ["FORMATS", "Format", "class_names", "outline_fields", "read", "recognise"]

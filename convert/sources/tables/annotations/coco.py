@@ -160,6 +160,8 @@ def _instance(item: _Object, names: dict[str, str]) -> Cells:
         cells["iscrowd"] = str(int(item.iscrowd))
     if item.score is not None:
         cells["confidence"] = str(item.score)
+    if len(item.segmentation) > len(_ABSENT):
+        cells["segmentation"] = str(item.segmentation, "utf-8")
     if item.keypoints is not _ABSENT:
         cells["keypoints"] = loads(str(item.keypoints, "utf-8")) or None
     return cells | turned(item.attributes.rotation) if isinstance(item.attributes, _Attributes) else cells

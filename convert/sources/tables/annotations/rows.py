@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -13,7 +13,20 @@ from convert.sources.tables.table import Table
 BOX = ("box1", "box2", "box3", "box4")
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _NUMBER = re.compile(NUMBER)
-_OURS = {"file", "original", "label", "polygon", "shape", "rotation", "split", "tags", "fault", *BOX}
+_OURS = {
+    "file",
+    "original",
+    "label",
+    "polygon",
+    "segmentation",
+    "keypoints",
+    "shape",
+    "rotation",
+    "split",
+    "tags",
+    "fault",
+    *BOX,
+}
 _LABEL_WORDS = ("label", "labels", "class", "classes", "category", "type", "name", "names", "choice")
 # A row's cells by column. The entry "fault" is not a cell: it says why the row cannot be trusted.
 Cells = dict[str, Any]
@@ -79,6 +92,12 @@ def bounds(points: Sequence[Sequence[Any]], order: str = "xyxy") -> Cells:
 def outline(points: Sequence[Sequence[Any]], order: str = "xyxy") -> Cells:
     cells = bounds(points, order)
     return cells if "fault" in cells else cells | {"polygon": [numbers(point) for point in points]}
+
+
+def outline_fields(columns: Collection[str]) -> dict[str, str]:
+    """By field, those of `columns` that say more of an object's shape than its box does."""
+    fields = {"polygons": "segmentation" if "segmentation" in columns else "polygon", "keypoints": "keypoints"}
+    return {field: column for field, column in fields.items() if column in columns}
 
 
 def numbers(values: Iterable[str]) -> list[Number]:
