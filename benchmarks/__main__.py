@@ -11,6 +11,7 @@ from benchmarks import (
     cold,
     containers,
     conversion,
+    faults,
     peers,
     planning,
     reading,
@@ -43,6 +44,8 @@ SECTIONS = {
     "resuming": [resuming.repeated_shards],
     "cold": [cold.disk],
     "s3": [remote.s3],
+    "outage": [faults.outage],
+    "faults": [faults.stalls, faults.limited_cache],
     "training": [training.same_losses],
     "scale": [scale.scale],
 }

@@ -83,8 +83,9 @@ _REFUSALS = {"500": Refusal(500, "InternalError"), "slowdown": Refusal(503, "Slo
 
 
 class Proxy:
-    """`fault(method, path)` may return a Refusal, "500", "slowdown", "cut", "hang" or "lost" for a request.
+    """`fault(method, path)` may return a Refusal, "500", "slowdown", "cut", "hang", "drop" or "lost" for a request.
 
+    "drop" closes the connection before the server has the request, and "lost" after.
     All requests are logged. `received` counts their bytes, and `head` is that of the one that `fault` is asked about.
     """
 
@@ -114,6 +115,7 @@ class Proxy:
                 fault = self.fault(method, path)
                 if fault == "hang":
                     await reader.read()  # until the client gives up
+                if fault in ("hang", "drop"):
                     break
                 await asyncio.sleep(self.latency)
                 if isinstance(refusal := _REFUSALS.get(fault, fault), Refusal):

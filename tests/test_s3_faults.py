@@ -48,7 +48,7 @@ def test_throttling_and_an_outage_cost_only_the_parts_that_they_hit(bucket, prox
         # The outage begins with the last part, and lasts for far more requests than six tries would make.
         if refused < 30 and (refused or sent(proxy, "PUT", "partNumber=") == 5):
             refused += 1
-            return "500"
+            return "drop" if refused % 2 else "500"
         return "slowdown" if next(turn) % 5 == 0 else None
 
     proxy.fault = fault

@@ -65,7 +65,9 @@ class Client(generic.Client):
         self.most_tries = own.get("total_max_attempts", total)
         # botocore's loop sends each request again, and so one part of an upload or one page of a listing. Its own
         # schedules are switched off, since they ignore Retry-After and have a quota that an outage uses up.
-        config["retries"] = own | {"total_max_attempts": 1}
+        # The legacy mode would also raise a lost connection at once, before any other handler is heard.
+        mode = "adaptive" if own.get("mode", session.get_config_variable("retry_mode")) == "adaptive" else "standard"
+        config["retries"] = {"total_max_attempts": 1, "mode": mode}
         session.register("needs-retry.s3", self._wait_to_retry)
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse_time)
         options = {"config_kwargs": config, "session": session, **generic.UNCACHED}
