@@ -38,6 +38,7 @@ def sent(proxy, method, word):
 
 
 def test_throttling_and_an_outage_cost_only_the_parts_that_they_hit(bucket, proxy, small_parts, monkeypatch):
+    """The fifth of five parts is throttled, as is every fifth other request. Its second try meets an outage."""
     monkeypatch.setenv("DSFERRY_RETRY_SECONDS", "60")
     monkeypatch.setattr(retries, "_LONGEST_WAIT", 0.004)
     samples = [{"x": np.full(MIB, n, np.uint8)} for n in range(25)]
@@ -45,15 +46,15 @@ def test_throttling_and_an_outage_cost_only_the_parts_that_they_hit(bucket, prox
 
     def fault(method, path):
         nonlocal refused
-        # The outage begins with the last part, and lasts for far more requests than six tries would make.
-        if refused < 30 and (refused or sent(proxy, "PUT", "partNumber=") == 5):
+        parts = sent(proxy, "PUT", "partNumber=")
+        if parts >= 6 and refused < 30:  # far more requests than six tries would make
             refused += 1
-            return "drop" if refused % 2 else "500"
-        return "slowdown" if next(turn) % 5 == 0 else None
+            return "500" if refused % 2 else "drop"
+        return "slowdown" if (parts == 5 if "partNumber=" in path else next(turn) % 5 == 0) else None
 
     proxy.fault = fault
     converted(samples, f"{bucket}/data")
-    assert refused == 30 and proxy.received <= 45 * MIB
+    assert refused == 30 and proxy.received <= 1.5 * 25 * MIB
     assert readers.open(f"{bucket}/data").read([24, 3])["x"][:, -1].tolist() == [24, 3]
 
 

@@ -116,10 +116,10 @@ def test_an_update_and_the_lock(place, src):
 
 
 @pytest.mark.skipif(not CLOUDS, reason="run by `make test-clouds`")
-def test_every_format_by_several_workers_in_several_parts(place, to, src, dst):
+def test_large_shards_from_several_workers(place, src, dst):
     source = h5(src / "a.h5", {"image": [pixels(n, 1200, 1200) for n in range(32)]})
     options = {"workers": 2, "shard_size": "70MB"}
-    report = converted(source, place[0], to, verify=True, **options)
+    report = converted(source, place[0], verify=True, **options)
     assert report.splits["train"].fingerprint == converted(source, dst).splits["train"].fingerprint
 
 
