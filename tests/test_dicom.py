@@ -8,7 +8,7 @@ import pytest
 from convert.sources.containers import dicom
 from readers.errors import DatasetError
 from tests.array_files import VOLUME, blob, by_path, check, check_refuses_cuts, write_dicom
-from tests.support import need
+from tests.support import encode, load, need, write
 
 
 def folder(src):
@@ -96,3 +96,12 @@ def test_dicom_without_a_decoder_names_the_package(src):
     dataset.save_as(src / "a.dcm")
     with pytest.raises(DatasetError, match=r"a\.dcm.*JPEG-LS.*pip install pyjpegls"):
         folder(src).arrays[0].whole()
+
+
+def test_each_slice_that_has_a_picture_as_its_mask_is_a_sample(src):
+    write(src, {"scans/": None} | {f"masks/{at}.png": encode(VOLUME[at].astype("uint8") % 2) for at in range(3)})
+    for at in range(3):
+        write_dicom(src / f"scans/{at}.dcm", VOLUME[at], InstanceNumber=at)
+    data = load(src)
+    assert np.array_equal(data["train"]["image"], VOLUME[:3]) and not data.warnings
+    assert np.array_equal(data["train"]["mask"], VOLUME[:3] % 2)

@@ -5,8 +5,9 @@ import struct
 
 import numpy as np
 import pytest
+from braceexpand import braceexpand
 
-from tests.support import encode, h5, load, pixels, refusal, write
+from tests.support import encode, h5, load, need, pixels, refusal, write
 from tests.test_folder_layouts import lay_out, mask, outline
 
 PICTURES = [f"images/{n}.png" for n in range(12)]
@@ -46,6 +47,8 @@ WARNED = {
     "scans/{1..8}.png lesion/{1,2}.png=mask": "look like masks",
     "photos/p{11..13}.png outlines/o{1..3}.png=mask": "look like masks",
     "well/{1,2}.png ill/{rust,rot}/1.png": "'ill/rot', 'ill/rust' could be classes",
+    "f_{1..4}_090.png f_{5..8}_075.png": "'075', '090'",
+    "images/{1..8}.png masks/{1..8}.png=mask added.txt=2.png;1": "no row in 'added.txt'",
     "fold{1,2}/{train,test}/{a,b}/1.png": "may be in several",
 }
 
@@ -131,3 +134,55 @@ def test_coco_keeps_its_segmentations_and_keypoints(src):
     coco = {"images": [{"id": 1, "file_name": "0.png"}], "annotations": [own | {"keypoints": [3, 4, 2]}]}
     data = load(write(write(src, PICTURES[:1]), {"a.json": json.dumps(coco)}))["train"]
     assert (json.loads(*data["polygons"]), json.loads(*data["keypoints"])) == ([own["segmentation"]], [[3, 4, 2]])
+
+
+def test_a_blank_box_is_a_picture_with_no_object(src):
+    rows = [{"image": "0.png", "bbox": None}, {"image": "1.png", "bbox": [1, 2, 5, 6]}]
+    data = load(write(write(src, PICTURES[:2]), {"labels.json": json.dumps(rows)}))
+    assert [own.tolist() for own in data["train"]["boxes"]] == [[], [[1, 2, 5, 6]]]
+
+
+def test_a_split_may_be_in_the_middle_of_some_names(src):
+    src.mkdir(exist_ok=True)
+    for split, count in ("train", 3), ("test", 2):
+        np.save(src / f"X_{split}.npy", np.zeros((count, 8, 8, 3), np.uint8))
+        np.save(src / f"y_{split}_dose.npy", np.arange(count) + 0.5)
+    assert load(src)["test"]["y_dose"] == [0.5, 1.5]
+
+
+def test_unlike_files_with_one_number_are_fields_of_the_same_samples(src):
+    src.mkdir(exist_ok=True)
+    for run in (1, 2):
+        np.savez(src / f"frames_{run}.npz", np.zeros((2, 8, 8, 3), np.uint8))
+        np.savez(src / f"speeds_{run}.npz", [run + 0.25, run + 0.5])
+    assert load(src)["train"]["speeds"] == [1.25, 1.5, 2.25, 2.5]
+
+
+def test_records_are_joined_though_another_file_lies_among_them(src):
+    records = {f"record_{n}.json": json.dumps({"angle": n / 4}) for n in range(5)}
+    data = load(write(write(src, [f"{n}_cam.png" for n in range(5)]), records | {"meta.json": '{"inputs": 1}'}))
+    assert data["train"]["angle"] == [0, 0.25, 0.5, 0.75, 1] and "meta.json" in data.warnings
+
+
+def test_each_scan_that_has_its_own_mask_is_a_sample(src):
+    nibabel, _ = need("nibabel"), write(src, ["p1/", "p2/"])
+    for value, name in enumerate(braceexpand("p{1,2}/heart_frame{01,09}{,_gt}.nii")):
+        nibabel.save(nibabel.Nifti1Image(np.full((4, 5, 6), value, np.uint8), np.eye(4)), src / name)
+    data = load(src)["train"]
+    assert [[own.max() for own in data[name]] for name in ("image", "mask")] == [[0, 2, 4, 6], [1, 3, 5, 7]]
+
+
+def test_the_classes_of_train_are_seen_in_the_names_of_test(src):
+    warnings = load(lay_out(src, "train/{cat,dog}/{a,b}.png test/{cat_1,dog_2}.png")).warnings
+    other = load(src, reading=int(warnings.rpartition("--reading ")[2]))
+    assert other.labels("test") == {"test/cat_1.png": "cat", "test/dog_2.png": "dog"}
+
+
+def test_a_matlab_struct_beside_each_picture_keeps_its_points(src):
+    write(src, [*PICTURES[:3], "truth/"])
+    for n in range(3):
+        info = np.empty((1, 1), object)
+        info[0, 0] = {"points": np.full((n + 2, 2), n + 0.5)}
+        need("scipy.io").savemat(src / f"truth/GT_{n}.mat", {"info": info})
+    (points,) = (own for name, own in load(src)["train"].items() if name.endswith("points"))
+    assert [own.tolist() for own in points] == [[[n + 0.5] * 2] * (n + 2) for n in range(3)]

@@ -230,7 +230,8 @@ def levels(tree: Tree, outside: Mapping[str, Blob], encoding: str | None) -> Ite
 
 
 def _wrapper(tree: Tree) -> str | None:
-    if any(not name.lower().startswith(("readme", "licen", "citation", RECIPE_NAME)) for name in tree.folders[""]):
+    about = ("readme", "licen", "citation", RECIPE_NAME)
+    if any(not name.startswith(about) or "plate" in name for name in map(str.lower, tree.folders[""])):
         return None
     tops = [folder for folder in tree.folders if folder and "/" not in folder]
     return tops[0] if len(tops) == 1 and tops[0].lower() not in SPLITS else None

@@ -25,7 +25,7 @@ def entries(name: str, arrays: Sequence[Stored], axis: int | None, keep_bytes: b
             return [_strings(name, Concatenated(columns), _slice_shape(first, axis), first.dtype, keep_bytes)]
         fields = []
         for first in arrays:
-            own = first.field if axis is not None else None
+            own = first.field if axis is not None or first.shape == (1,) else None
             shape, role = _slice_shape(first, axis), _role(first, axis)
             fields.append(own or Field(name, "array", dtype_name(first.dtype), shape, role=role))
     except MismatchError as error:

@@ -103,7 +103,9 @@ def _samples(inventory: Inventory, found: list[Bundle], trail: Trail) -> tuple[l
     for item in described:
         item.array.expect_readable()
     _expect_arrays(inventory, samples, list(uses))
-    if deep := [item.name for item in described if item.shape[1:] and not words.is_statistic(item.name)]:
+    lengths = {item.shape[:1] for item in all_items(samples)} - {(), (1,)} if described else set()
+    fitting = (item for item in described if item.shape[1:] or (item.shape in lengths and words.split_in(item.name)))
+    if deep := [item.name for item in fitting if not words.is_statistic(item.name)]:
         trail.warn(f"{listed(deep)} are unlike the samples in name and form, and were not taken for any")
     return regrouping.in_splits(samples, trail), described
 

@@ -24,6 +24,7 @@ from convert.sources.recipe import FieldSpec, Recipe, Rule
 from convert.sources.tables.matching import Matcher
 from convert.sources.tables.table import TableError
 from convert.values import words
+from convert.values.columns import read_all
 from convert.values.names import as_key, join, leaf, parent, stem, suffix
 from readers.errors import DatasetError
 from readers.text import listed
@@ -286,7 +287,8 @@ def _arrays_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail:
 def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: Trail) -> Recipe:
     has_tables = _has_tables(inventory, pins)
     named = any("{label" in rule.pattern or rule.label for rule in recipe.samples) or bool(pins.label_regex)
-    if named and not has_tables:
+    is_flat_too = not pins.label_regex and not all("{label" in rule.pattern or rule.label for rule in recipe.samples)
+    if named and not has_tables and not is_flat_too:
         return recipe
     gathered = gather(inventory, recipe)
     if has_tables:
@@ -296,7 +298,7 @@ def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: 
         # A table's fields come before masks and captions.
         recipe = merged(Recipe(join=tables.join), recipe, edited(tables, join=()))
         recipe = recipe if "split" in gathered.values else _with_rest_as_train(recipe, trail)
-    if named or pins.tables == () or any(map(_gives_fields, recipe.join)):
+    if (named and not is_flat_too) or pins.tables == () or any(map(_gives_fields, recipe.join)):
         return recipe
     return merged(recipe, _label_in_names(gathered, trail))
 
@@ -320,13 +322,16 @@ def _shares(gathered: Gathered) -> Iterator[Share]:
 
 
 def _label_in_names(gathered: Gathered, trail: Trail) -> Recipe:
-    """For samples that nothing else labels. The names in train decide."""
+    """For samples that nothing else labels. The names in train decide, or else its class folders."""
     from convert.sources.guess import classes
 
     names, splits = gathered.samples.names, gathered.values.get("split")
-    if splits and (rows := splits.where(lambda split: str(split).startswith("train"))).any():
-        names = names.take(rows.nonzero()[0])
-    pattern = classes.in_names(names, trail)
+    if labels := gathered.values.get("label"):
+        pattern = classes.known_in_names(read_all(names), labels.cells(), trail)
+    else:
+        if splits and (rows := splits.where(lambda split: str(split).startswith("train"))).any():
+            names = names.take(rows.nonzero()[0])
+        pattern = classes.in_names(names, trail)
     return Recipe(fields={"label": FieldSpec(source="key", regex=pattern)} if pattern else {})
 
 

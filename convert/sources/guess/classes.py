@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _WORD_LAST = re.compile(r"\d[\d_-]*[-_. ]([^\W\d_]+(?:[-_ ][^\W\d_]+)*)\.\w+")
 _WORD_AT_END = re.compile(r".*\d[-_. ]([^\W\d_]+(?:[-_ ][^\W\d_]+)*)\.\w+")
 _PART_FIRST = re.compile(r"([^\W_]{1,24})[-_ ].+")
 _NUMBER_SECOND = re.compile(r"([^\W\d_]+[-_. ]\d+)[-_. ]\d+\.\w+")
+_NUMBER_LAST = re.compile(r".*\d[_ ](-?\d{1,6}(?:\.\d+)?)\.\w+")
 # Sets for recognising a person or a vehicle again name each file by its number, and then by the camera.
 _CAMERA_SECOND = re.compile(r"(-?\d+)_c\d+(?:s\d+)?_.+")
 # By folder, its class or None.
@@ -229,18 +230,37 @@ def in_number_order(names: list[str], trail: Trail) -> list[str] | None:
 def in_names(names: Column, trail: Trail) -> str | None:
     """A regular expression for the class in names such as `cat.0.jpg` or `12_dog.png`."""
     few = list(map(leaf, names.read(np.arange(0, len(names), len(names) // 200 + 1))))
-    for pattern in (_WORD_FIRST, _WORD_LAST, _CAMERA_SECOND, _WORD_AT_END, _PART_FIRST, _NUMBER_SECOND):
-        if not (classes := _repeated(pattern, few, names)):
+    for pattern in (_WORD_FIRST, _WORD_LAST, _CAMERA_SECOND, _WORD_AT_END, _PART_FIRST, _NUMBER_SECOND, _NUMBER_LAST):
+        if not (classes := _repeated(pattern, few, names)) or (pattern is _NUMBER_LAST and _needs_last_number(names)):
             continue
         text = f"the files' names begin or end with one of {listed(classes)}"
         answers = "those are the classes", "there are no classes"
-        if pattern in (_WORD_AT_END, _PART_FIRST, _NUMBER_SECOND):
+        if pattern in (_WORD_AT_END, _PART_FIRST, _NUMBER_SECOND, _NUMBER_LAST):
             return f"^{pattern.pattern}$" if trail.choose(Weight.WARN, text, *answers[::-1]) else None
         if not trail.choose(Weight.OFFER, text, *answers):
             trail.because(f"{text}, which were taken for their classes")
             return f"^{pattern.pattern}$"
         break
     return None
+
+
+def known_in_names(paths: Sequence[str], labels: Sequence[str | None], trail: Trail) -> str | None:
+    """A regular expression for the class in any path, where `test/cat_7.jpg` lies beside `train/cat/`."""
+    known = sorted(set(filter(None, labels)), key=lambda name: (-len(name), name))
+    bare = [path for path, label in zip(paths, labels, strict=True) if not label]
+    if not bare or not 1 < len(known) <= 100 or any(name.isdigit() for name in known):
+        return None
+    pattern = rf"(?:^|[/_. -])({'|'.join(map(re.escape, known))})(?![a-zA-Z])"
+    found = map(re.compile(pattern).search, paths)
+    if not all(match and match[1] == (label or match[1]) for match, label in zip(found, labels, strict=True)):
+        return None
+    text = f"names such as {bare[0]!r} have a class in them"
+    return pattern if trail.choose(Weight.WARN, text, "they have no label", "that is their label") else None
+
+
+def _needs_last_number(names: Column) -> bool:
+    """If the rest of its name tells each file apart, the number says something about it, and is no count."""
+    return len({re.sub(r"[_ ][^_ ]*$", "", name) for name in read_all(names)}) < len(names)
 
 
 def _repeated(pattern: re.Pattern[str], few: list[str], names: Column) -> list[str]:

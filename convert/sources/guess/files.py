@@ -12,12 +12,12 @@ from convert.sources.guess.families import Family, Pair, spelled_for
 from convert.sources.guess.folder_patterns import Speller
 from convert.sources.guess.keys import is_picture
 from convert.sources.guess.layout import Place
-from convert.sources.guess.trail import Trail
+from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Folders, Inventory
 from convert.sources.pins import Pins
 from convert.sources.recipe import Recipe, Rule
 from convert.values import words
-from convert.values.names import stem
+from convert.values.names import join, stem
 from readers.text import listed
 
 _Joins = list[tuple[Pair, Rule]]
@@ -92,12 +92,25 @@ def _partner_rules(
             else f"go with the samples by name, as {name!r}"
         )
         trail.because(f"files such as {pair.partner.path!r} {fate}")
+    drops = volumes and _drops_unmasked([pair for pair in found if pair.is_mask], trail)
     for name, pair in named:
         is_stated = pair.is_mask and (volumes or name != "mask")
-        rule = Rule(field=name, kind="mask" if is_stated else None, many=name in several)
+        rule = Rule(
+            field=name, kind="mask" if is_stated else None, many=name in several, missing="drop" if drops else "error"
+        )
         yield pair, edited(rule, missing="empty") if name in optional else rule
         if name in several and (pair.partner.lone or pair.partner.ending.endswith("_")):
             yield pair, edited(rule, field="instances", kind="mask", many="numbered")
+
+
+def _drops_unmasked(masks: list[Pair], trail: Trail) -> bool:
+    """Where each of several subjects has scans that were never outlined, that is no mistake."""
+    if len(masks) < 3 or not all(0 < pair.shared < len(pair.home.names) for pair in masks):
+        return False
+    home = masks[0].home
+    example = join(home.folder, home.ids[min(home.ids.keys() - masks[0].partner.ids.keys(), default=min(home.ids))])
+    trail.choose(Weight.WARN, f"scans such as {example!r} have no mask", "they are left out")
+    return True
 
 
 def _optional_masks(

@@ -35,10 +35,12 @@ def by_split(items: list[Item], split: str | None, by_name: bool = False) -> dic
 def _splits(names: list[str]) -> list[tuple[str | None, str]]:
     """Each name's split, and the rest of it. In the middle of a name, a split counts if another has the same rest."""
     found = list(map(splits.of_array, names))
-    if any(split for split, _ in found) or not all(map(words.split_in, names)):
+    loose = [name for name, (split, _) in zip(names, found, strict=True) if not split]
+    inner = {name: (words.split_in(name), words.without_split(name)) for name in loose if words.split_in(name)}
+    is_shared = len({rest for _, rest in inner.values()}) < len(set(inner.values())) == len(inner)
+    if not is_shared or len(inner) < len(loose) == len(names):
         return found
-    inner = [(words.split_in(name), words.without_split(name)) for name in names]
-    return inner if len({rest for _, rest in inner}) < len(set(inner)) == len(names) else found
+    return [inner.get(name, own) for name, own in zip(names, found, strict=True)]
 
 
 def _samples(arrays: Arrays) -> Groups:

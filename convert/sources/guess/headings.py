@@ -166,6 +166,9 @@ class Joiner:
             return True
         # 1.0.0 made plain fields of one box for each picture, unless it passed the file over for its name.
         likely = not self._pins.tables and all(words.has(stem(fit.path), words.BOX_FILES) for fit in fits)
+        # As a plain field, a list of four numbers cannot be blank.
+        box = boxes.places(pool.columns, pool.named)[0]
+        likely = likely or (len(box) == 1 and "" in pool.columns[box[0]])
         text = f"each row of {pool.where} may be a box"
         # Where folders give the classes, a box only locates the object. Without headings, any numbers might be one.
         is_plain = likely or "label" in self._gathered.samples.values or not pool.named

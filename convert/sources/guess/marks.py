@@ -49,10 +49,18 @@ def within(folder: str, names: list[str], volumes: bool) -> list[Pair]:
     few = names if len(names) < 100 else names[:30] + names[len(names) // 2 :][:30] + names[-30:]
     if len(names) < 2 or not (volumes or _HINT.search("/".join(few).lower())):
         return []
-    plain, marked = _plain_and_marked(_by_mark(names, volumes), volumes)
+    groups = _by_mark(names, volumes)
+    plain, marked = _plain_and_marked(groups, volumes and not _have_own_masks(groups))
     home = Family(folder, tuple(sorted(plain)))
     pairs = [pair for mark, own in marked.items() if plain and (pair := _marked_pair(home, mark, own))]
     return pairs if len(pairs) == len(marked) else []
+
+
+def _have_own_masks(groups: dict[str, list[str]]) -> bool:
+    """`a_t1_gt` beside `a_t1` and `a_t2_gt` beside `a_t2` make two samples, where one `a_gt` would serve both."""
+    stems = {stem(name): mark for mark, own in groups.items() for name in own}
+    marks = {stems.get(own[: -len(mark) - 1]) for own, mark in stems.items() if mark.lower() in words.MASK_MARKS}
+    return len(marks) > 1 and None not in marks
 
 
 def _plain_and_marked(groups: dict[str, list[str]], volumes: bool) -> tuple[list[str], dict[str, list[str]]]:

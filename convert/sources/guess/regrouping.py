@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from convert.sources.guess import axes
@@ -29,15 +30,33 @@ def paired(bundles: list[Bundle]) -> list[Bundle]:
 
     The name may be there twice, as in `masks/mask_1.h5`.
     """
-    found = _paired(bundles, twice=False)
-    return found if len(found) < len(bundles) else _paired(bundles, twice=True)
+    for divide in (_role, _role_twice, *([_first_word] if _differ_by_first_word(bundles) else [])):
+        if len(found := _paired(bundles, divide)) < len(bundles):
+            return found
+    return bundles
 
 
-def _paired(bundles: list[Bundle], twice: bool) -> list[Bundle]:
+def _role_twice(key: str) -> tuple[str, str]:
+    role, rest = _role(key)
+    return role, _role(rest)[1]
+
+
+def _first_word(key: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.*/)?([^\W\d_]+)[-_. ]?(\d[^/]*)", key)
+    return (match[2], f"{match[1] or ''}{match[3]}") if match else ("", key)
+
+
+def _differ_by_first_word(bundles: list[Bundle]) -> bool:
+    """Whether files such as `frames_1` and `speeds_1` hold arrays too unlike to be joined end to end."""
+    forms = {(_first_word(own.key)[0], len(own.first.shape), own.first.array.dtype) for own in bundles if own.arrays}
+    return len({word for word, *_ in forms}) == len(forms) and len({form[1:] for form in forms}) > 1
+
+
+def _paired(bundles: list[Bundle], divide: Callable[[str], tuple[str, str]]) -> list[Bundle]:
     groups: dict[tuple[str | None, str], list[tuple[str, Bundle]]] = defaultdict(list)
     for bundle in bundles:
-        role, rest = _role(bundle.key)
-        groups[bundle.split, _role(rest)[1] if twice else rest].append((role, bundle))
+        role, rest = divide(bundle.key)
+        groups[bundle.split, rest].append((role, bundle))
     return [bundle for (split, key), group in groups.items() for bundle in _as_one(split, key, group)]
 
 

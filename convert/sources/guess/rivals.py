@@ -61,12 +61,18 @@ def _without_partial(found: list[Fit], gathered: Gathered, trail: Trail) -> list
 
 
 def _without_sparse(found: list[Fit], gathered: Gathered, trail: Trail) -> list[Fit]:
-    """Where folders label the samples, tables that leave some of them out can be done without."""
+    """Where folders or other files label the samples, tables that leave some of them out can be done without."""
     plain = [fit for fit in found if fit.columns and not fit.format]
-    if "label" not in gathered.samples.values or not plain or covered(plain) == reach(gathered, *plain):
+    is_labelled = "label" in gathered.samples.values or bool(gathered.joins)
+    if not is_labelled or not plain or covered(plain) == reach(gathered, *plain):
         return found
-    text = f"some images have no row in {_titles(plain)}"
-    return _but(found, plain) if trail.choose(Weight.OFFER, text, "it is used", "the table is not used") else found
+    is_remark = 4 * covered(plain) < reach(gathered, *plain) and not any(words.is_table(fit.path) for fit in plain)
+    text, weight = f"some images have no row in {_titles(plain)}", Weight.WARN if is_remark else Weight.OFFER
+    return (
+        found
+        if trail.affirms(not is_remark, weight, text, "it is used", "the table is not used")
+        else _but(found, plain)
+    )
 
 
 def _beside_boxes(found: list[Fit], gathered: Gathered, trail: Trail) -> list[Fit]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from convert.sources.containers.stored import Stored
 from convert.sources.guess import objects
 from convert.sources.guess.claims import Claim, literal
 from convert.sources.guess.families import Family, Homes, Pair, aligned, spread
@@ -84,7 +85,14 @@ def _families(inventory: Inventory) -> list[Family]:
         for name in names:
             if not _is_about_all(stem(name)):
                 groups[folder, suffix(name)].append(name)
-    return [Family(folder, tuple(names)) for (folder, _), names in groups.items()]
+    return [Family(folder, _series(names)) for (folder, _), names in groups.items()]
+
+
+def _series(names: list[str]) -> tuple[str, ...]:
+    """Without a `meta.json` among `record_1.json` and its like."""
+    numbered = [name for name in names if re.search(r"\d", stem(name))]
+    is_series = len(numbered) > 4 * (len(names) - len(numbered)) and len({re.sub(r"\d", "", n) for n in numbered}) == 1
+    return tuple(numbered if is_series else names)
 
 
 def _is_about_all(name: str) -> bool:
@@ -131,10 +139,15 @@ def _arrays_rule(inventory: Inventory, pair: Pair, few: list[str]) -> Rule | Non
     with suppress(DatasetError):
         held = [container.arrays for container in inventory.containers(few)]
         names = {frozenset(array.path for array in own) for own in held}
-        is_sound = not any(array.problem or array.path in ("image", "key") for own in held for array in own)
+        is_sound = all(_could_be_field(array) for own in held for array in own)
         if len(names) == 1 and all(held) and is_sound and pair.shared == len(pair.home.ids):
             return Rule()
     return None
+
+
+def _could_be_field(array: Stored) -> bool:
+    is_column = array.field is not None and array.shape != (1,)
+    return not (array.problem or is_column or array.path in ("image", "key"))
 
 
 def _array_name(pair: Pair) -> str:
