@@ -96,6 +96,7 @@ def litdata(task: str, source: Path, work: Path, workers: int) -> Open:
 
 
 def torchvision(task: str, source: Path, work: Path, workers: int) -> Open:
+    from torch.utils.data import Subset
     from torchvision import datasets, io, transforms
     from torchvision.transforms import v2
 
@@ -119,7 +120,10 @@ def torchvision(task: str, source: Path, work: Path, workers: int) -> Open:
         transforms.ToTensor(),
         transforms.Normalize(MEAN, STD),
     ]
-    return lambda: _loader(Unchecked(source.parent, transform=transforms.Compose(augment)), workers)
+    # A sample costs it the same in a fifth of the set, and a whole epoch would take ten seconds.
+    return lambda: _loader(
+        Subset(Unchecked(source.parent, transform=transforms.Compose(augment)), range(10_240)), workers
+    )
 
 
 def _loader(dataset: Any, workers: int) -> Any:

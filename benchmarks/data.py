@@ -3,7 +3,7 @@
 import pickle
 import shutil
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from PIL import Image
 import convert
 
 PHOTO_COUNT = 10_000
+# An epoch of these takes a second or more in any loader.
+EPOCH_PHOTOS = 1536
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Data:
     real_photos: Path | None
     peers: Path | None
     release: Path | None
+    _converted: set[Path] = field(default_factory=set)
 
     def made(self, name: str) -> tuple[Path, bool]:
         """A path in the work folder, and whether it still has to be made."""
@@ -81,8 +84,10 @@ class Data:
 
     def converted(self, source: Path, to: str, **options: Any) -> Path:
         path = self.work / "-".join([source.name, to, *map(str, options.values())])
-        with warnings.catch_warnings(action="ignore"):
-            convert.convert(source, path, to, overwrite=True, **options)
+        if path not in self._converted:
+            with warnings.catch_warnings(action="ignore"):
+                convert.convert(source, path, to, overwrite=True, **options)
+            self._converted.add(path)
         return path
 
     def records(self, count: int, shape: tuple[int, ...] = (32, 32, 3)) -> Path:

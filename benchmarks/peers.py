@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data import Data
+from benchmarks.data import EPOCH_PHOTOS, Data
 from benchmarks.harness import MB, Figure, medians, ratio, run
 from readers import kernels
 from readers.loading.machine import cores
@@ -47,7 +47,7 @@ class _Contender:
 
 
 def _source(data: Data, task: str) -> Path:
-    return data.photos(2560) if task == "jpeg" else data.cifar
+    return data.photos(EPOCH_PHOTOS) if task == "jpeg" else data.cifar
 
 
 def loaders(data: Data) -> Iterator[Figure]:

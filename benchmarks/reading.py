@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import readers
-from benchmarks.data import Data
+from benchmarks.data import EPOCH_PHOTOS, Data
 from benchmarks.harness import MB, Figure, medians, memory, ratio, run, seconds
 from readers.formats import FORMATS
 
@@ -22,7 +22,7 @@ from readers.tensorflow import tf_dataset
 images = np.memmap(f"{sys.argv[1]}/train/image-00000.bin", "u1", "r").reshape(-1, 32, 32, 3)
 labels = np.memmap(f"{sys.argv[1]}/train/label-00000.bin", "i8", "r")
 signature = tf.TensorSpec((32, 32, 3), tf.uint8), tf.TensorSpec((), tf.int64)
-samples = lambda: ((images[i], labels[i]) for i in np.random.permutation(10_000))
+samples = lambda: ((images[i], labels[i]) for i in np.random.permutation(5120))
 each = tf.data.Dataset.from_generator(samples, output_signature=signature)
 def rate(batches):
     began = time.perf_counter()
@@ -32,9 +32,9 @@ print(np.median([[rate(ours), rate(theirs)] for _ in range(5)], axis=0).tolist()
 """
 
 
-def _rate(read: Callable[[np.ndarray], Any]) -> float:
-    batches = np.array_split(np.random.permutation(_COUNT), range(256, _COUNT, 256))
-    return _COUNT / seconds(lambda: _drain(map(read, batches)))
+def _rate(read: Callable[[np.ndarray], Any], count: int = _COUNT) -> float:
+    batches = np.array_split(np.random.permutation(_COUNT)[:count], range(256, count, 256))
+    return count / seconds(lambda: _drain(map(read, batches)))
 
 
 def _drain(batches: Iterable[Any]) -> None:
@@ -63,10 +63,11 @@ def formats(data: Data) -> Iterator[Figure]:
     yield ratio("`read` of image and label, `check=False`", rates["pair"], "np.take", rates["take"], "/s", least=0.65)
     yield ratio("the same with `key`, as Python strings", rates["all"], "np.take, without keys", rates["take"], "/s")
     opened = {name: readers.open(data.converted(data.cifar, name), "train") for name in FORMATS}
-    opened["hdf5, gzip"] = readers.open(data.converted(data.cifar, "hdf5", compression="gzip"), "train")
-    rates = medians({name: partial(_rate, dataset.read) for name, dataset in opened.items()}, rounds=9)
+    timers = {name: partial(_rate, dataset.read) for name, dataset in opened.items()}
+    compressed = readers.open(data.converted(data.cifar, "hdf5", compression="gzip"), "train")
+    rates = medians(timers | {"hdf5, gzip": partial(_rate, compressed.read, 5120)}, rounds=9)
     targets = {"webdataset": 0.5, "hdf5": 0.5, "lmdb": 0.3}
-    for name in list(opened)[1:]:
+    for name in list(rates)[1:]:
         yield ratio(
             f"`read` of all fields from {name}",
             rates[name],
@@ -123,10 +124,10 @@ def frameworks(data: Data) -> Iterator[Figure]:
 def epochs(data: Data) -> Iterator[Figure]:
     from readers.transforms import RandomFlip, RandomResizedCrop
 
-    dataset = readers.open(data.converted(data.photos(1000), "memmap"))
+    dataset = readers.open(data.converted(data.photos(EPOCH_PHOTOS), "memmap"))
     loader, sizes = readers.Loader(dataset, 64, shuffle=True, transform=[RandomResizedCrop(224), RandomFlip()]), []
     for _ in range(10):
         sizes.append(max(memory() for _ in loader) / MB)
-    yield ratio(
-        "peak private memory in the tenth epoch of JPEGs", sizes[-1], "in the second", sizes[1], " MB", most=1.1
-    )
+    # One epoch's peak depends on how many batches happened to be waiting.
+    late, early = max(sizes[5:]), max(sizes[:5])
+    yield ratio("peak private memory in epochs 6 to 10 of JPEGs", late, "in the first five", early, " MB", most=1.1)

@@ -8,7 +8,7 @@ from unittest import mock
 
 import readers
 from benchmarks.contenders import MEAN, STD
-from benchmarks.data import Data
+from benchmarks.data import EPOCH_PHOTOS, Data
 from benchmarks.harness import Figure, bounded, medians, ratio
 from readers import kernels
 from readers.transforms import Normalize, RandomCrop, RandomFlip, RandomResizedCrop
@@ -18,7 +18,7 @@ _BUSY = 0.8
 
 
 def _photos(data: Data) -> Callable[..., readers.Loader]:
-    dataset = readers.open(data.converted(data.photos(2560), "memmap"))
+    dataset = readers.open(data.converted(data.photos(EPOCH_PHOTOS), "memmap"))
     return partial(readers.Loader, dataset, 64, shuffle=True, transform=[RandomResizedCrop(224), RandomFlip()])
 
 
