@@ -14,12 +14,13 @@ from convert.reports import Problem, VerifyReport, record
 from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
 from readers import kernels
 from readers.digests import value_digests
-from readers.errors import DamagedError, MissingError, StorageError
+from readers.errors import DamagedError, DatasetError, MissingError, StorageError
 from readers.loading.machine import cores
 from readers.loading.prefetch import prefetch
 from readers.manifest import NAME, FileEntry, ShardEntry, SplitEntry
 from readers.schema import Array, Field, Indices
 from readers.shards import SplitReader
+from readers.storage.mapped import MappedFile
 from readers.storage.store import Store
 
 # Beyond this many bad values in a shard, all of its samples are reported as one finding.
@@ -89,6 +90,18 @@ def _extra_files(store: Store) -> list[str]:
     return sorted(path for path in found if path not in {split.slug for split in store.manifest.splits})
 
 
+def _matches_in_place(store: Store, entry: FileEntry) -> bool:
+    """Hashes a map of the file, which saves copying it. Only the kernels survive a read that fails there."""
+    if not kernels.compiled or store.is_remote:
+        return False
+    try:
+        store.check_size(entry)
+        file = MappedFile(store.path(entry.path), read_ahead=True)
+        return f"{value_digests([file.buffer])[0]:016x}" == entry.digest
+    except (DatasetError, IndexError):
+        return False
+
+
 def _check_file(store: Store, entry: FileEntry) -> Problem | None:
     kind = "unreadable"
     try:
@@ -117,7 +130,9 @@ class _ShardCheck:
     is_sound: bool = False
 
     def check_files(self) -> "_ShardCheck":
-        self.files = [problem for entry in self.shard.files if (problem := _check_file(self.reader.store, entry))]
+        store = self.reader.store
+        doubted = (entry for entry in self.shard.files if not _matches_in_place(store, entry))
+        self.files = [problem for entry in doubted if (problem := _check_file(store, entry))]
         self.is_sound = bool(kernels.compiled) and not self.files and self._values_match()
         return self
 
