@@ -46,7 +46,7 @@ def parse(text: str, where: str) -> Recipe:
 
 
 def validated(document: dict[str, Any], where: str) -> Recipe:
-    if document.get("version", 1) != 1:
+    if isinstance(document.get("version"), int | float) and document["version"] != 1:
         raise DatasetError(f"{where}: `version` is {document['version']!r}, and this dsferry reads 1. Upgrade dsferry.")
     try:
         _expect_well_formed(document, Recipe, "the recipe")

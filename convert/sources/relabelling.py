@@ -108,11 +108,13 @@ class _Fixes:
 
     def _rows(self, table: Table, names: list[str]) -> Iterator[tuple[int, str, str, str]]:
         for row, fault in table.faults.items():
-            raise TableError(f"line {table.lines[row]} {fault}")
+            raise TableError(f"line {table.lines[row]}: {fault}")
         others = {heading: own for heading, own in table.columns.items() if own is not names}
         splits = next(
             (others.pop(heading) for heading in list(others) if heading.lower() == "split"), [""] * len(table)
         )
+        if not others:
+            raise TableError("it names samples, but has no column of new labels. Add one")
         if wanted := self._options.label_column:
             chosen = [heading for heading in others if heading.casefold() == wanted.casefold()]
         else:

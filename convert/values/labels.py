@@ -9,6 +9,8 @@ from readers.errors import DatasetError
 from readers.text import listed
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0{1,2}|\.0*)?")
+# As numpy.savetxt and spreadsheets write every number.
+_SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]{1,20}[eE]\+?0?[0-9]")
 
 
 class UnlistedError(DatasetError):
@@ -30,9 +32,12 @@ def integer_ids(names: Iterable[str]) -> dict[str, int] | None:
     """Each name's value, if all are whole numbers and none is another's spelling with leading zeros."""
     digits = {}
     for name in names:
-        if not (match := _INTEGER.fullmatch(name)):
+        if match := _INTEGER.fullmatch(name):
+            digits[name] = match[1].lstrip("+")
+        elif _SCIENTIFIC.fullmatch(name) and float(name).is_integer():
+            digits[name] = str(int(float(name)))
+        else:
             return None
-        digits[name] = match[1].lstrip("+")
     unique = len(set(map(int, digits.values()))) == len(set(digits.values()))
     return {name: int(text) for name, text in digits.items()} if unique else None
 
@@ -90,12 +95,17 @@ def counted_from(encoding: Encoding, first: int, where: str) -> Encoding:
     return encoding._replace(ids={text: number - first for text, number in encoding.ids.items()})
 
 
-def _suspicions(classes: Sequence[str]) -> list[str]:
-    found, seen = [], dict[str, str]()
-    for text in classes:
+def near_twins(what: str, names: Iterable[str]) -> list[str]:
+    """A warning, if two of the names were probably meant as one."""
+    seen = dict[str, str]()
+    for text in names:
         if (twin := seen.setdefault(unicodedata.normalize("NFKC", text).casefold().strip(" ."), text)) != text:
-            found.append(f"the classes {twin!r} and {text!r} differ only in case, spacing or form, and are kept apart")
-            break
+            return [f"the {what} {twin!r} and {text!r} differ only in case, spacing or form, and are kept apart"]
+    return []
+
+
+def _suspicions(classes: Sequence[str]) -> list[str]:
+    found = near_twins("classes", classes)
     words = [text for text in classes if not _INTEGER.fullmatch(text)]
     if 0 < len(words) < len(classes) - len(words):
         found.append(

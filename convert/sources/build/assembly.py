@@ -13,6 +13,7 @@ from convert.sources.build.items import Matched, and_others, grouped, mapped, te
 from convert.sources.build.joins import Orphan
 from convert.sources.build.splits import Entries
 from convert.sources.containers.dataset import open_dataset
+from convert.sources.containers.stored import Stored
 from convert.sources.files.blobs import Files
 from convert.sources.inventory import CONTAINERS, Inventory
 from convert.sources.recipe import FieldSpec, Recipe, RecipeError
@@ -20,6 +21,7 @@ from convert.sources.recipe_text import nearest
 from convert.sources.tables.table import cell_of
 from convert.values.columns import Bad, Coded, Concatenated, InMemory, Source, Split, read_all
 from convert.values.conversions import each
+from convert.values.labels import near_twins
 from convert.values.names import parent
 from readers.text import counted
 
@@ -34,7 +36,7 @@ def build(inventory: Inventory, recipe: Recipe) -> Source:
     _expect_maps_apply(gathered, recipe)
     splits = {name: _mapped(entries, recipe) for name, entries in dealt.splits.items()}
     splits, warnings = settle(splits, specs, by_default=True)
-    source = Source({}, [], dealt.warnings + warnings, failures=dealt.failures)
+    source = Source({}, [], dealt.warnings + warnings + near_twins("splits", splits), failures=dealt.failures)
     orphans: list[Orphan] = []
     for joined in gathered.joins:
         source.notes.append(joined.note)
@@ -114,8 +116,17 @@ def _kind(sampling: list[Matched]) -> tuple[str, str]:
     if sort != "array":
         count = sum(len(matched.found) for matched in sampling)
         return "images", counted(count, "image file" if sort == "picture" else "file")
-    files = [ledger.arrays[path][0] for own in sampling if own.found.sort == "array" for path in own.found.paths()]
-    return CONTAINERS.get(ledger.inventory.types[files[0]], "arrays"), counted(len(set(files)), "file")
+    arrays = [ledger.arrays[path] for own in sampling if own.found.sort == "array" for path in own.found.paths()]
+    kind = CONTAINERS.get(ledger.inventory.types[arrays[0][0]], "arrays")
+    if kind == "cifar" and not any(_is_batch(array) for _, array in arrays):
+        kind = "arrays"
+    return kind, counted(len({file for file, _ in arrays}), "file")
+
+
+def _is_batch(array: Stored) -> bool:
+    """Whether it holds pictures as CIFAR does, and not as other pickles and binary files may."""
+    is_flat = array.path == "data" and len(array.shape) == 2 and array.dtype == np.uint8
+    return is_flat or array.shape[1:] == (3, 32, 32)
 
 
 def _told(orphans: list[Orphan]) -> str:

@@ -44,6 +44,10 @@ def settle(
                 entries.pop(name, None)
             if split in settled:
                 entries[name] = settled[split]
+            if name == "split" and source in entries and not spec.regex:
+                # In a rule that name would deal out the samples, so the field came under another, and takes its place.
+                entries[source] = entries.pop(name)
+                result[split] = {name if own == source else own: entry for own, entry in entries.items()}
     return result, warnings
 
 

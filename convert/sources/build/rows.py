@@ -131,7 +131,7 @@ class Rows:
     def faults(self) -> dict[int, Bad]:
         found: dict[int, Bad] = {}
         for start, table in zip(self.starts.tolist(), self.tables, strict=False):
-            found |= {start + row: Bad(f"{self.where(start + row)} {why}") for row, why in table.faults.items()}
+            found |= {start + row: Bad(f"{self.where(start + row)}: {why}") for row, why in table.faults.items()}
         return found
 
     def _column(self, name: str) -> Coded:

@@ -43,7 +43,7 @@ def encoding(head: bytes) -> str:
 
 
 def is_blank(line: str) -> bool:
-    return not line.lstrip(' ,;\t\r\n"\0\x1a')
+    return not line.lstrip(' ,;\t\r\n"\0\x1a') or line.startswith("```")
 
 
 def is_pixel_table(head: bytes) -> bool:

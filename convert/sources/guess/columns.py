@@ -132,7 +132,7 @@ def _field_name(column: str, rest: Columns, named: bool, labelled: bool) -> str:
 
 def own_name(column: str) -> str:
     """Clear of the fields that samples have anyway."""
-    return f"table_{column}" if column in ("image", "mask", "key", "label") else column
+    return f"table_{column}" if column in ("image", "mask", "key", "label", "split") else column
 
 
 def _stated_kind(name: str, column: str, values: list[str]) -> Kind | None:

@@ -56,6 +56,8 @@ class Joiner:
             parts.append((fit, headings, split))
         uses = self._uses([(fit, headings) for fit, headings, _ in parts], pooled) if pooled else Uses({})
         self.specs |= uses.specs
+        if uses.fields.get("table_split") == ("split",):
+            self.specs["split"] = FieldSpec(source="table_split")
         for name in ("label", "box_labels"):
             if len(uses.fields.get(name, ())) == 1:
                 self.labels[name] = cells.present(pooled[uses.fields[name][0]])

@@ -146,8 +146,8 @@ def _in_order(gathered: Gathered, path: str, split: str | None, pins: Pins) -> F
 
 def why_unrelated(gathered: Gathered, path: str) -> str:
     blob, example = gathered.ledger.inventory.blob(path), gathered.samples.matcher.paths[0]
-    if suffix(path) in (".csv", ".tsv") and blob.size < 1 << 12 and len(blob.read().strip().splitlines()) < 2:
-        return "it has no rows below its header" if blob.read().strip() else "it is empty"
+    if blob.size < 1 << 12 and len(lines := blob.read().strip().splitlines()) < 1 + (suffix(path) in (".csv", ".tsv")):
+        return "it has no rows below its header" if lines else "it is empty"
     return f"none of its cells names an image, such as {example!r}"
 
 
@@ -156,6 +156,9 @@ def by_position(gathered: Gathered, path: str) -> Fit | None:
     inventory = gathered.ledger.inventory
     scope = scope_of(gathered, split := _split_of(path, gathered))
     samples = range(len(gathered.samples)) if scope is None else np.flatnonzero(scope).tolist()
+    is_text = suffix(path) in (".csv", ".tsv", ".txt")
+    if is_text and inventory.blob(path).read().count(b"\n") > 4 * len(gathered.samples) + 100:
+        return None  # far too long, which is quicker to count than to parse
     with suppress(TableError):
         rule = dialects.in_order(inventory, path)
         table = inventory.table(path, rule)

@@ -86,6 +86,7 @@ def _floats(values: set[str]) -> dict[str, float] | None:
 def odd_number(values: set[str]) -> str | None:
     """Where most values look like numbers, one that keeps the column from being read so."""
     numeric = [v for v in values if re.fullmatch(r"[-+−($€£]*[1-9][\d.,' \xa0\u202f]*[-%)€ ]*|0([.,]\d+)?%?", v)]
+    numeric = [v for v in numeric if not re.fullmatch(r"\d+\.\d\d?(\.\d+)+", v)]  # a version, or a date
     return (
         next((v for v in sorted(values) if not _DECIMAL.fullmatch(v)), None) if 2 * len(numeric) > len(values) else None
     )

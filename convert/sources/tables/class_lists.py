@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 from convert.sources.files.blobs import Blob
 from convert.sources.tables import annotations, nested
@@ -67,8 +68,12 @@ def _rows(text: str, delimited: bool) -> list[list[str]]:
     """In plain text a name may hold commas and spaces, so only an id is set apart from it."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     for mark in DELIMITERS if delimited else "\t":
-        if all(mark in line for line in lines):
-            return [cells for _, cells in split_rows(text, mark)]
+        rows = [cells for _, cells in split_rows(text, mark, False)]
+        body = list(dropwhile(lambda cells: delimited and sum(map(bool, cells)) < 2, rows))
+        if 2 * len(body) > len(rows) and all(cells[1:] for cells in body):
+            return [[re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in cells] for cells in body]
+    if delimited:
+        lines = [cells[0].rstrip(",;") for _, cells in split_rows(text, "", False)]
     for form in (r"(\w*\d)[\s,;:]+(.+)", r"(.+?)[\s,;:]+(\d+)"):
         matches = [match for line in lines if (match := re.fullmatch(form, line))]
         if len(matches) == len(lines):
@@ -102,18 +107,30 @@ def _listed_in_json(blob: Blob, data: bytes, encoding: str | None) -> tuple[str,
     return tuple(names.get(number, str(number)) for number in range(max(names) + 1))
 
 
+def _listed_in_table(legend: Legend) -> tuple[str, ...]:
+    """The names in the order of a column of ids, or else as they stand."""
+    if all(len(row) == 1 for row in legend.rows):
+        return tuple(row[0] for row in legend.rows)
+    if not (names := legend.by_id({0}) or legend.by_id({1})):
+        raise TableError("it needs a column of different names, and its ids must begin at 0 or 1")
+    return tuple(names.get(number, str(number)) for number in range(min(names), max(names) + 1))
+
+
 def read_class_names(blob: Blob, encoding: str | None) -> tuple[str, ...]:
-    """A labelling tool's own list, or a name on each line, perhaps after the line's number."""
+    """A labelling tool's own list, a table, or a name on each line, perhaps after the line's number."""
     try:
         data = blob.read()
         if names := annotations.class_names(blob.name, data):
             return names
         if suffix(blob.name) == ".json":
             return _listed_in_json(blob, data, encoding)
+        if suffix(blob.name) in (".csv", ".tsv"):
+            return _listed_in_table(read_legend(blob, encoding))
         lines = [line.strip() for line in decode(data, encoding)[0].splitlines() if line.strip()]
     except TableError as error:
         raise DatasetError(f"{blob.name}: {error}. Mend it, or list the classes in the recipe.") from None
     numbered = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})[\s,;:]+(.+)", line))]
+    numbered.sort(key=lambda match: int(match[1]))
     numbers = [int(match[1]) for match in numbered]
     counts = numbers in (list(range(len(lines))), list(range(1, len(lines) + 1)))
     return tuple(match[2] for match in numbered) if counts else tuple(lines)

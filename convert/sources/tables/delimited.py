@@ -99,7 +99,7 @@ def _columned(header: list[str] | None, body: list[Row]) -> Table:
     cells = list(zip_longest(*(cells for _, cells in body), fillvalue=""))
     columns = {name: list(own) for name, own in zip(_names(header or [""] * width), cells, strict=False)}
     columns |= {name: [""] * len(body) for name in _names(header or [""] * width) if name not in columns}
-    overfull = "has more cells than the others; quote a cell that holds the delimiter"
+    overfull = "it has more cells than the others; quote a cell that holds the delimiter"
     faults = {row: overfull for extra in cells[width:] for row, cell in enumerate(extra) if cell}
     return Table(columns, [line for line, _ in body], faults)
 

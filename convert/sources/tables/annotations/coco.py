@@ -15,6 +15,7 @@ from convert.sources.tables.table import Table, TableError
 Id = int | float | str
 _ABSENT = Raw(b"null")
 _FOUR = re.compile(r"\[" + ",".join([rf"\s*({NUMBER})\s*"] * 4) + r"\]")
+_REMARKS = re.compile(rb"(\s*(#|//|```)[^\n]*\n)+")
 _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*+")|NaN|-?Infinity')
 
 
@@ -57,6 +58,8 @@ def _decoded(data: bytes) -> _File:
     """A list of results has no names, so its pictures and classes go by their ids."""
     if json.detect_encoding(data) != "utf-8":
         data = text(data).encode()
+    if remarks := _REMARKS.match(data):
+        data = data[remarks.end() :].rstrip().removesuffix(b"```")
     kind: Any = _File | list[_Object]
     try:
         found = msgspec.json.decode(data, type=kind)
@@ -124,7 +127,7 @@ def _table(data: bytes, columns: tuple[str, ...], describe: Callable[[_Object, d
         objects.get(str(item.image_id), strays).append(item)
     rows = Rows("file", *columns)
     for image in found.images:
-        name = image.file_name or "/".join(image.coco_url.split("/")[-2:]) or str(image.id)
+        name = image.file_name.strip() or "/".join(image.coco_url.split("/")[-2:]) or str(image.id)
         cells = (describe(item, names) for item in _segments(objects[str(image.id)]))
         rows.picture({"file": name, "split": image.split}, cells)
     for item in strays:

@@ -83,7 +83,7 @@ def recognise(name: str, data: bytes) -> str | None:
     if head.startswith("<"):
         known = markup.root_tag(head) in ("annotation", "annotations")
         return markup.kind_of(text(data, "replace")) if known else None
-    if re.match(r'(\[\s*)?\{\s*"', head):
+    if re.match(r'((#|//|```)[^\n]*\n\s*)*(\[\s*)?\{\s*"', head):
         return _json_kind(data if json.detect_encoding(data).startswith("utf-8") else text(data, "replace").encode())
     if via.CSV_HEADER.match(head):
         with suppress(*_MISFITS):
