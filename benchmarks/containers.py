@@ -139,6 +139,11 @@ def _seconds(modules: str, code: str, source: Path, out: Path) -> float:
     return float(run(sys.executable, "-c", _TIMED.format(modules=modules, code=code), source, out).json())
 
 
+def _our_modules(library: str) -> str:
+    """What a conversion would otherwise import while it is timed. It does without TensorFlow."""
+    return "convert.pipeline, convert.sources.guess.arrays" + ("" if "tensorflow" in library else f", {library}")
+
+
 def _private_memory(source: Path, out: Path) -> float:
     """Pages of files that are mapped do not count, since the system takes them back at need."""
     remove(out)
@@ -148,7 +153,7 @@ def _private_memory(source: Path, out: Path) -> float:
 def measured(data: Data, name: str, size: int, rounds: int) -> Iterator[Figure]:
     (_, library, code), out = KINDS[name], data.work / "written"
     source, tenth = _source(data, name, size), _source(data, name, size // 10)
-    ours = partial(_seconds, "convert.pipeline", _CONVERT, source, out)
+    ours = partial(_seconds, _our_modules(library), _CONVERT, source, out)
     times = medians({"ours": ours, "theirs": partial(_seconds, library, code, source, out)}, rounds)
     stored = sum(path.stat().st_size for path in files_in(source)) / MB
     speeds = stored / times["ours"], library.split()[0], stored / times["theirs"]

@@ -11,6 +11,7 @@ from tests.support import (
     assert_same,
     converted,
     encode,
+    flip,
     h5,
     load,
     need,
@@ -192,6 +193,20 @@ def test_awkward_chunks(src, monkeypatch, slab, options):
     values = np.arange(50 * 9 * 11, dtype=">f4").reshape(50, 9, 11)
     read = load(h5(src / "a.h5", {"v": values}, chunks=(40, 2, 3), compression="gzip"), **options)["train"]["v"]
     assert_same(sorted(read, key=np.min), list(np.moveaxis(values, options.get("sample_axis", 0), 0)))
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">f4"])
+def test_gzip_rows_with_a_gap_a_raw_chunk_and_a_damaged_one(src, monkeypatch, dtype):
+    monkeypatch.setattr(hdf5_reading, "_READ_BYTES", 100)
+    values = np.arange(230).astype(dtype).reshape(23, 10)
+    with h5py.File(src / "a.h5", "w") as file:
+        dataset = file.create_dataset("v", values.shape, dtype, chunks=(4, 10), compression="gzip", fillvalue=7)
+        dataset[:4], dataset[12:], values[8:12] = values[:4], values[12:], 7
+        dataset.id.write_direct_chunk((4, 0), values[4:8].tobytes(), filter_mask=1)
+        last = dataset.id.get_chunk_info_by_coord((20, 0))
+    assert_same(load(src)["train"]["v"], list(values))
+    flip(src / "a.h5", last.byte_offset + last.size - 1)
+    assert "damaged" in refusal(src)
 
 
 def test_a_file_larger_than_the_memory_allowed(src, dst):

@@ -213,6 +213,12 @@ def test_a_12_bit_jpeg_is_not_called_damaged(src):
     assert "12-bit JPEG" in message and "damaged" not in message
 
 
+def test_an_arithmetic_jpeg_that_pillow_lacks_is_not_called_damaged(src):
+    file = encode(pixels(0), "JPEG").replace(b"\xff\xc0\x00\x11\x08", b"\xff\xc9\x00\x11\x0c")
+    message = refusal(write(src, {"a.jpg": file}))
+    assert "arithmetic-coded JPEG" in message and "damaged" not in message
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_pillow_does_not_warn_of_a_picture_within_our_limit(kind, monkeypatch):
     file = encode(pixels(0, 10, 10), kind)

@@ -15,6 +15,7 @@ from readers.extras import require
 from readers.schema import Array
 
 _PIXEL_DATA = b"\xe0\x7f\x10\x00"
+_SHARED_GROUPS, _FRAME_GROUPS = 0x52009229, 0x52009230
 _COMPRESSED_SIZE = 0xFFFFFFFF
 _BIG_ENDIAN = "1.2.840.10008.1.2.2"
 _DECODERS = {
@@ -167,6 +168,8 @@ def _numbers(dataset: Any, keyword: str, count: int) -> Vector:
 
 def _groups(dataset: Any, keyword: str, frames: int) -> list[Any]:
     """Where each frame's tags are. An enhanced file has them in a group, of the frame's own or shared."""
+    if _SHARED_GROUPS not in dataset and _FRAME_GROUPS not in dataset and keyword not in dataset:
+        return [dataset] * frames
     shared = [*(dataset.get("SharedFunctionalGroupsSequence") or ()), dataset]
     common = next((group.get(keyword)[0] for group in shared if group.get(keyword)), dataset)
     own = dataset.get("PerFrameFunctionalGroupsSequence") or ()

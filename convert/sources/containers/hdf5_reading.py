@@ -9,12 +9,13 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import h5py
 import numpy as np
+from isal import isal_zlib
 
 from convert.sources.files.blobs import Blob, RawArray
 from convert.sources.files.scratch import new_file
@@ -93,6 +94,28 @@ def _read(dataset: Any, names: tuple[str, ...], box: tuple[slice, ...]) -> Array
     return array[(slice(None),) * dataset.ndim + box[dataset.ndim :]] if len(box) > dataset.ndim else array
 
 
+def _has_plain_gzip_rows(dataset: Any) -> bool:
+    """Whether each chunk is whole rows of numbers as numpy has them, with gzip as its only filter."""
+    if dataset.compression != "gzip" or dataset.id.get_create_plist().get_nfilters() != 1:
+        return False
+    is_plain = dataset.dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+    return bool(is_plain and dataset.chunks[1:] == dataset.shape[1:])
+
+
+def _inflated(dataset: Any, first: int, end: int) -> Array:
+    """The rows from the start of a chunk. ISA-L is faster than HDF5's zlib, and lets other threads run."""
+    chunks, dtype = dataset.chunks, dataset.dtype
+    rows = np.empty((end - first, *chunks[1:]), dtype)
+    for at in range(0, len(rows), chunks[0]):
+        skipped, data = dataset.id.read_direct_chunk((first + at, *[0] * len(chunks[1:])))
+        inflater = isal_zlib.decompressobj()
+        content = inflater.decompress(data, math.prod(chunks) * dtype.itemsize + 1)
+        if skipped or not inflater.eof:
+            raise ValueError("not a whole stream")
+        rows[at : at + chunks[0]] = np.frombuffer(content, dtype).reshape(chunks)[: len(rows) - at]
+    return rows
+
+
 def open_column(
     blob: Blob,
     path: str,
@@ -154,6 +177,10 @@ class _Slices(Column):
         return self.__dict__ | {"_token": b""}
 
     def _run(self, dataset: Any, first: int, end: int) -> Array:
+        if self._slab and not self._axis and _has_plain_gzip_rows(dataset):
+            # HDF5 is left to fill in a chunk that was never written, and to say what is wrong with a damaged one.
+            with suppress(RuntimeError, OSError, ValueError, isal_zlib.error):
+                return _inflated(dataset, first, min(end, self._length))
         return np.moveaxis(
             _read(dataset, self._names, (slice(None),) * self._axis + (slice(first, end),)), self._axis, 0
         )

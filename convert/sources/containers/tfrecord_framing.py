@@ -92,15 +92,17 @@ def examples(blob: Blob, file: IO[bytes], starts: list[int] | None = None) -> It
     """Where each record ends, and its features by name: of those at `starts`, or else of all."""
     crc, parse = require("google_crc32c", "tfrecord").value, _example().FromString
     malformed = require("google.protobuf.message", "tfrecord").DecodeError
-    for start in starts or iter(file.tell, blob.size):
-        file.seek(start)
-        header = file.read(_HEADER.size)
+    read, end, last = file.read, 0, blob.size
+    for start in starts or iter(lambda: end, last):
+        if start != end:
+            file.seek(start)
+        header = read(_HEADER.size)
         size, check = _HEADER.unpack(header.ljust(_HEADER.size))
         end = start + _HEADER.size + size + 4
-        if check != _masked(crc(header[:8])) or end > blob.size:
+        if check != _masked(crc(header[:8])) or end > last:
             raise damaged(blob, f"the record at byte {start:,} is incomplete, or its length is wrong")
-        data = file.read(size)
-        if int.from_bytes(file.read(4), "little") != _masked(crc(data)):
+        data = read(size)
+        if int.from_bytes(read(4), "little") != _masked(crc(data)):
             raise damaged(blob, f"the record at byte {start:,} fails its checksum")
         try:
             example = parse(data)

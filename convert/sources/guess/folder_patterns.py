@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -43,7 +44,7 @@ class Speller:
 
     def _if_wanted(self, claim: Claim, folder: str) -> Claim:
         """A picture that was drawn from a sample, for people to look at, is no field of it."""
-        if self._places[folder].is_left_out or words.has(claim.rule.field or "", words.PREVIEWS):
+        if self._places[folder].is_left_out or _is_preview(claim.rule.field or ""):
             return Claim(claim.path, claim.pieces, "ignore", sort=claim.sort)
         return claim
 
@@ -75,6 +76,11 @@ class Speller:
         return Claim(partner.path, (*pieces, name), "join", rule, own_sort)
 
 
+@lru_cache(maxsize=64)
+def _is_preview(field: str) -> bool:
+    return words.has(field, words.PREVIEWS)
+
+
 def _sort_of(partner: Family, rule: Rule, sort: str) -> str:
     if rule.table or rule.kind in ("text", "label"):
         return "file"
@@ -89,6 +95,8 @@ def _holes(folder: str) -> list[Piece]:
 
 def _named(pieces: list[Piece], name: str, value: str) -> list[Piece]:
     """A whole folder, or a run of them, or else a part of a folder's name."""
+    if pieces == [("", value), "/"]:  # a class folder, of which there may be very many
+        return [Hole(name, value), "/"]
     run = _holes(value)[:-1]
     for at in range(len(pieces)):
         if pieces[at : at + len(run)] == run:

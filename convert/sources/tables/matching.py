@@ -12,6 +12,8 @@ from readers.schema import Array
 
 # An id that has been through a column of floats, or a file before a caption's number, a query or a colon.
 _DRESSED = re.compile(r"([1-9]\d*|0)\.0+|(.+\.\w+)(?:#\d+|\?.*|:)")
+# Whole lines, and few enough that their words stay in the processor's cache.
+_BLOCK = re.compile(r".{1,32768}[^\r\n]*", re.DOTALL)
 _MARKS = str.maketrans(dict.fromkeys(",;|/\\\"'#?:[]{}<>=", " "))
 
 
@@ -84,11 +86,12 @@ class Matcher:
 
     def mentions(self, text: str) -> Iterator[str]:
         """The lines that may name a sample: a quick way to rule out most of a large file."""
-        plain = _normal(text).casefold().translate(_MARKS)
-        if not self._last_words.isdisjoint(plain.split()):
-            for line, own in zip(text.splitlines(), plain.splitlines(), strict=True):
-                if not self._last_words.isdisjoint(own.split()):
-                    yield line
+        for block in map(re.Match.group, _BLOCK.finditer(text)):
+            plain = _normal(block).casefold().translate(_MARKS)
+            if not self._last_words.isdisjoint(plain.split()):
+                for line, own in zip(block.splitlines(), plain.splitlines(), strict=True):
+                    if not self._last_words.isdisjoint(own.split()):
+                        yield line
 
     def find(self, cell: str, scope: Array | None, home: str) -> list[int]:
         """The samples that fit `cell` best, among those that are true in `scope`. `home` is the table's own folder."""
