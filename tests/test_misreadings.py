@@ -86,6 +86,20 @@ def test_a_list_of_classes_may_be_a_table(src, tmp_path, name, text):
     assert data.labels() == LABELS and data.datasets["train"].classes == ["yak", "gnu", "elk"]
 
 
+YOLO = {"images/a.png": None, "labels/a.txt": "1 0.5 0.5 0.25 0.25\n0 0.5 0.5 0.5 0.5\n"}
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"), [("nc: 2\rnames:\r  0: elk\r  1: gnu\r", ("elk", "gnu")), ("path: here\ntask: detect\n", None)]
+)
+def test_only_the_names_in_a_yaml_file_are_classes(src, text, classes):
+    assert load(write(src, YOLO | {"data.yaml": text})).datasets["train"].schema["box_labels"].classes == classes
+
+
+def test_invalid_yaml_is_named(src):
+    assert "data.yaml: it is not valid YAML" in refusal(write(src, YOLO | {"data.yaml": "names:\n\t0: elk\n"}))
+
+
 def test_pixels_in_a_code_fence(src):
     lines = [",".join(map(str, [n, *row])) for n, row in enumerate(X[:2, :, :8, 0].reshape(2, 64))]
     header = "label," + ",".join(f"pixel{n}" for n in range(64))

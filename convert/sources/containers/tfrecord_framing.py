@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from functools import cache
+from itertools import repeat
 from typing import IO, Any
 
 from convert.sources.containers.flat import damaged, inflate, to_scratch
@@ -93,7 +94,9 @@ def examples(blob: Blob, file: IO[bytes], starts: list[int] | None = None) -> It
     crc, parse = require("google_crc32c", "tfrecord").value, _example().FromString
     malformed = require("google.protobuf.message", "tfrecord").DecodeError
     read, end, last = file.read, 0, blob.size
-    for start in starts or iter(lambda: end, last):
+    for wanted in starts or repeat(None):
+        if (start := end if wanted is None else wanted) >= last:
+            return
         if start != end:
             file.seek(start)
         header = read(_HEADER.size)

@@ -19,6 +19,7 @@ from convert.sources.pins import Pins
 from convert.sources.recipe import FieldSpec, Rule
 from convert.sources.tables import annotations
 from convert.sources.tables.class_lists import read_class_names
+from convert.sources.tables.table import TableError
 from convert.values import words
 from convert.values.conversions import as_text
 from convert.values.names import as_key, join, leaf, stem, suffix
@@ -228,8 +229,13 @@ def _box_rule(boxed: list[Pair], form: str, trail: Trail) -> Rule:
 def class_list(inventory: Inventory, least: int = 0) -> str | None:
     """A pattern for the file that names the classes by id, if one has more than `least`."""
     for path in filter(_may_list_classes, inventory.paths("other")):
-        with suppress(DatasetError):
+        try:
             plain = suffix(path) in (".txt", ".names") or annotations.class_names(path, inventory.blob(path).read())
+        except TableError as error:
+            raise DatasetError(
+                f"{inventory.tree.shown(path)}: {error}. Mend it, or move it out of the source."
+            ) from None
+        with suppress(DatasetError):
             if plain and len(read_class_names(inventory.blob(path), inventory.encoding)) > least:
                 return escape(as_key(path))
     return None

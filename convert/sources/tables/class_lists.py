@@ -57,6 +57,8 @@ def read_legend(blob: Blob, encoding: str | None) -> Legend:
         return _of_json(nested.loads(text))
     rows = _rows(text, suffix(blob.name) in (".csv", ".tsv"))
     top = rows[0] if rows else []
+    if len(top) == 1 and suffix(blob.name) in (".yaml", ".yml", ".pbtxt"):  # its lines are settings, not names
+        return Legend([])
     numbered = any(all(cell.isdecimal() for cell in column) for column in zip(*rows[1:], strict=False))
     is_heading = [set(words.of(cell)) <= words.LABELS | words.ID_COLUMNS | words.CLASS_COLUMNS for cell in top]
     if not any(map(str.isdecimal, top)) and (numbered or any(is_heading)):

@@ -32,7 +32,7 @@ def _lines(content: str) -> list[tuple[int, str]]:
 
 
 def _yaml(content: str) -> list[tuple[int, str]]:
-    if not re.search(r"""(?:^|[{,]\s*)["']?names["']?\s*:""", content, re.MULTILINE):
+    if not re.search(r"""(?:^|\r|[{,]\s*)["']?names["']?\s*:""", content, re.MULTILINE):
         return []
     import yaml
 
