@@ -173,7 +173,7 @@ def test_inspect_shows_some_samples(source, example):
 
 
 def test_it_is_said_when_an_entry_of_the_catalogue_does_not_fit(src, monkeypatch):
-    entry = {"catalogue": {"name": "Pets", "identify": ["cat/"]}, "samples": [{"match": "{label}/*.jpg"}]}
-    monkeypatch.setattr(catalogue, "entries", lambda: {"pets.toml": entry})
+    monkeypatch.setattr(catalogue, "entries", lambda: {"pets.toml": {"name": "Pets", "identify": ["cat/"]}})
+    monkeypatch.setattr(catalogue, "_texts", lambda: {"pets.toml": '[[samples]]\nmatch = "{label}/*.jpg"'})
     notes = load(write(src, CLASSES)).report.notes
     assert any("looks like Pets" in note and "'{label}/*.jpg' matches nothing" in note for note in notes)

@@ -170,7 +170,7 @@ def _expect_batch(where: str, fields: dict[str, Item], keys: list[str]) -> None:
     for item in fields.values():
         item.array.expect_readable()
     if not {"image", "label"} <= fields.keys():
-        cause = f"it needs an array `data` and `labels`, but its keys are {listed(keys)}"
+        cause = f"it needs a dict with the arrays `data` and `labels`, but its keys are: {listed(keys) or 'none'}"
     elif not _picture(fields["image"]):
         cause = f"its data is {fields['image'].array.describe()}, not uint8 rows of square RGB pictures"
     elif uneven := [
