@@ -44,7 +44,7 @@ class Declared:
         str,
         Flag(
             "output",
-            "memmap (the default), lmdb, webdataset, hdf5, parquet, or images for a folder of pictures.",
+            "The format: memmap (the default), lmdb, webdataset, hdf5, parquet, or images for a plain folder.",
             "FORMAT",
             choices=_formats,
         ),
@@ -56,12 +56,12 @@ class Declared:
         str,
         Flag(
             "output",
-            "memmap: record starts each record of 1 KiB or more on a 4096-byte boundary.",
+            "For memmap. With record, each value of 1 KiB or more starts on a 4096-byte boundary.",
             choices=("file", "record"),
         ),
     ] = "file"
     compression: Annotated[
-        str, Flag("output", "hdf5: how chunks are compressed.", choices=("none", "gzip", "zstd"))
+        str, Flag("output", "For hdf5. How to compress each chunk.", choices=("none", "gzip", "zstd"))
     ] = "none"
     shuffle: Annotated[int | None, Flag("output", "Store the samples in a seeded random order.", "SEED")] = None
 
@@ -69,17 +69,22 @@ class Declared:
         str | None,
         Flag("recipe", "Read the source as this recipe says, with no guessing.", "FILE", recorded=False, is_path=True),
     ] = None
-    reading: Annotated[int | None, Flag("source", "Take the Nth reading on offer.", "N", recorded=False)] = None
+    reading: Annotated[
+        int | None, Flag("source", "If the source can be read in several ways, take the Nth.", "N", recorded=False)
+    ] = None
     strict: Annotated[bool, Flag("source", "Stop at any doubt about how to read the source.", recorded=False)] = False
-    catalogue: Annotated[bool, Flag("source", "Use no recipe of a well-known dataset.", recorded=False)] = True
+    catalogue: Annotated[
+        bool, Flag("source", "Do not use the built-in recipes for well-known datasets.", recorded=False)
+    ] = True
     encoding: Annotated[
-        str | None, Flag("source", "Of tables, and of names in a zip that does not say.", "NAME", recorded=False)
+        str | None,
+        Flag("source", "The text encoding of tables, and of file names in a zip, such as gbk.", "NAME", recorded=False),
     ] = None
     from_: Annotated[
         str | None,
         Flag(
             "source",
-            "Skip detection: cifar, images, arrays, lmdb, webdataset, parquet, tfrecord or dataset.",
+            "Convert only this kind: cifar, images, arrays, lmdb, webdataset, parquet, tfrecord or dataset.",
             "KIND",
             choices=SOURCE_KINDS,
         ),
@@ -96,25 +101,28 @@ class Declared:
         Flag("source", "Set the class ids: a name on each line, from class 0.", "FILE", recorded=False, is_path=True),
     ] = None
     field: Annotated[
-        tuple[str, ...], Flag("source", "Pick, rename and type a field. Repeatable.", "NAME[:KIND]=SOURCE")
+        tuple[str, ...],
+        Flag("source", "Keep only the fields named, under new names: image=x. Repeatable.", "NAME[:KIND]=SOURCE"),
     ] = ()
-    channels_first: Annotated[bool, Flag("source", "The source's images are CHW; store them HWC.")] = False
+    channels_first: Annotated[bool, Flag("source", "The source's images have their channels first.")] = False
     sample_axis: Annotated[
         int | str | None,
-        Flag("source", "Arrays: the axis along which samples lie, or none for a sample per file.", "N|none"),
+        Flag("source", "Cut arrays into samples along this axis. With none, each is one sample.", "N|none"),
     ] = None
     split: Annotated[
-        tuple[str, ...], Flag("source", "Carve a split out of train: val=0.2. Repeatable.", "NAME=FRACTION")
+        tuple[str, ...], Flag("source", "Move a share of train to a new split: val=0.2. Repeatable.", "NAME=FRACTION")
     ] = ()
     group_by: Annotated[
         str | None,
         Flag(
-            "source", "With --split: keep together samples whose keys match alike, or that share a field.", "RE|FIELD"
+            "source",
+            "With --split, keep each group in one split. Give a field, or a pattern in the key: 'patient\\d+'.",
+            "RE|FIELD",
         ),
     ] = None
     resize: Annotated[
         int | str | None,
-        Flag("source", "Scale the short side; or scale and crop the centre to height x width.", "SIDE|HxW"),
+        Flag("source", "256 scales the short side. 224x224 scales, and then crops the centre.", "SIDE|HxW"),
     ] = None
     store: Annotated[
         str | None,
@@ -133,11 +141,11 @@ class Declared:
             choices=("RGB", "L", "RGBA", "I;16", "I", "F"),
         ),
     ] = None
-    exif: Annotated[bool, Flag("source", "Do not turn images upright.")] = True
+    exif: Annotated[bool, Flag("source", "Do not turn images upright by their EXIF tags.")] = True
     check_images: Annotated[bool, Flag("source", "Decode every image, to find damage inside files.")] = False
     map: Annotated[
         str | Callable[[dict[str, Any]], Mapping[str, Any] | None] | None,
-        Flag("source", "A function from sample dict to sample dict, or None to drop it.", "MODULE:FUNCTION"),
+        Flag("source", "Call this on each sample. It returns the new sample, or None to drop it.", "MODULE:FUNCTION"),
     ] = None
     on_error: Annotated[
         str, Flag("source", "For a bad sample: stop (default), or leave it out and list it.", choices=("fail", "skip"))
@@ -147,12 +155,14 @@ class Declared:
     overwrite: Annotated[bool, Flag("run", "Replace a dataset at DST, once the new one is whole.", recorded=False)] = (
         False
     )
-    workers: Annotated[int | None, Flag("run", "Default: one for each core.", "N", recorded=False)] = None
+    workers: Annotated[
+        int | None, Flag("run", "How many shards to write at once. Default: one for each core.", "N", recorded=False)
+    ] = None
     engine: Annotated[
         str,
         Flag(
             "run",
-            "ray runs shards on the cluster at RAY_ADDRESS, or on a local Ray.",
+            "With ray, write shards on the cluster at RAY_ADDRESS, or on a local Ray.",
             choices=("local", "ray"),
             recorded=False,
         ),

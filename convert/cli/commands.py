@@ -36,16 +36,16 @@ dsferry.add_command(sharing.keys)
 @flags.as_json
 @flags.debug
 def convert(src: tuple[str, ...], dst: str, as_json: bool, **given: Any) -> int:
-    r"""Convert SRC into a dataset at DST.
+    """Convert SRC into a dataset at DST.
 
-    A SRC is a file, folder, archive, glob or URL, or SPLIT=PATH. Several converted datasets are merged.
-    If it is interrupted, the same command resumes it.
+    SRC is a file, folder, archive, glob or URL. Write SPLIT=PATH to name its split. Several converted datasets are
+    merged. If a conversion is interrupted, run the same command again to resume it.
 
+    \b
     Examples:
-
-    dsferry convert photos/ data/photos --to webdataset --shuffle 0 --on-error skip
-
-    dsferry convert 'mri/*.h5' data/mri --sample-axis 0 --split val=0.2 --group-by 'patient\d+'
+      dsferry convert photos/ data/photos --to webdataset --shuffle 0
+      dsferry convert 'mri/*.h5' data/mri --sample-axis 0 --split val=0.2
+      dsferry convert train=2024/ test=2025/ data/years
     """
     from convert import pipeline
     from convert.cli import printing, reports
@@ -195,7 +195,9 @@ def inspect(path: tuple[str, ...], stats: bool, preview: str | None, as_json: bo
 @flags.as_json
 @flags.debug
 def run_jobs(path: str, as_json: bool) -> int:
-    """Run many conversions, skipping those that are current and going on past failures.
+    """Run the conversions listed in a TOML file.
+
+    Those that are up to date are skipped, and one that fails does not stop the rest.
 
     \b
     Example:
@@ -226,7 +228,9 @@ def run_jobs(path: str, as_json: bool) -> int:
 @click.argument("folder", metavar="DIR")
 @flags.debug
 def stage(dataset: str, folder: str) -> int:
-    """Copy a dataset from a URL or a network share to the local folder DIR, checked and resumably.
+    """Copy a dataset to the local folder DIR.
+
+    DATASET is a URL or a path on a network share. Each file is checked, and an interrupted copy resumes.
 
     \b
     Example:
@@ -250,7 +254,9 @@ def stage(dataset: str, folder: str) -> int:
 @flags.as_json
 @flags.debug
 def tune(dataset: str, split: str | None, batch_size: int, seconds: int, plot: str | None, as_json: bool) -> int:
-    """Measure the dataset's storage, time real loaders on it, and print the fastest. It only reads.
+    """Find the fastest loader settings for a dataset.
+
+    It measures the storage, times real loaders on it, and prints the best. It changes nothing.
 
     \b
     Example:
