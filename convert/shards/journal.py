@@ -60,8 +60,10 @@ def has_receipts(destination: Destination) -> bool:
 
 def write_receipt(destination: Destination, receipt: Receipt) -> None:
     # Not synced: one that is lost or torn only means that its shard is written again.
-    document = asdict(replace(receipt, fields=tuple(replace(item, slug="x") for item in receipt.fields), skipped=[]))
-    # As one text, since there may be millions, which would each be laid out on a line of their own.
+    fields = tuple(replace(item, slug="x") for item in receipt.fields)
+    document = asdict(replace(receipt, fields=fields, skipped=[], left_out=[]))
+    # As texts, since there may be millions, which would each be laid out on a line of their own.
+    document["left_out"] = json.dumps(receipt.left_out)
     document["skipped"] = json.dumps([(item.split, item.index, item.key, item.reason) for item in receipt.skipped])
     destination.write(f"{_DONE}/{receipt.slug}-{receipt.number}", manifest.with_checksum(document), durable=False)
 
@@ -90,5 +92,5 @@ def _parse_receipt(document: dict[str, Any]) -> Receipt:
         fields=tuple(manifest.parse_field(item) for item in document["fields"]),
         skipped=[Skipped(*item) for item in json.loads(document["skipped"])],
         losses={loss: (count, example) for loss, (count, example) in document["losses"].items()},
-        left_out=document.get("left_out", []),
+        left_out=json.loads(document.get("left_out", "[]")),
     )

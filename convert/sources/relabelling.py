@@ -11,10 +11,9 @@ from convert.options import Options
 from convert.sources.files.blobs import Blob
 from convert.sources.files.listing import list_tree
 from convert.sources.files.tree import Tree
-from convert.sources.guess import Trail, dialects
+from convert.sources.guess import Trail
 from convert.sources.inventory import Inventory
 from convert.sources.tables import cells
-from convert.sources.tables.class_lists import read_class_names
 from convert.sources.tables.matching import Matcher
 from convert.sources.tables.table import Table, TableError
 from convert.values import labels, words
@@ -33,6 +32,8 @@ def _blobs(location: str, scratch: str) -> list[Blob]:
 def class_list(options: Options, scratch: str) -> tuple[str, ...]:
     if not options.classes:
         return ()
+    from convert.sources.tables.class_lists import read_class_names  # slow to load, and seldom needed
+
     blobs = _blobs(options.classes, scratch)
     if len(blobs) != 1 or not (names := read_class_names(blobs[0], options.encoding)):
         raise DatasetError(f"{options.classes}: --classes takes one file, with a class name on each line.")
@@ -96,6 +97,8 @@ class _Fixes:
         return found
 
     def read(self, blob: Blob, scratch: str) -> None:
+        from convert.sources.guess import dialects  # slow to load, and seldom needed
+
         inventory = Inventory(Tree(blob.name, "", scratch, {"": []}), [], {blob.name: blob}, self._options.encoding)
         rules = dialects.keyed(inventory, blob.name, self._matcher, Trail())
         if len(rules) != 1:

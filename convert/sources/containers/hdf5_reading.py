@@ -179,7 +179,7 @@ class _Slices(Column):
     def _run(self, dataset: Any, first: int, end: int) -> Array:
         if self._slab and not self._axis and _has_plain_gzip_rows(dataset):
             # HDF5 is left to fill in a chunk that was never written, and to say what is wrong with a damaged one.
-            with suppress(RuntimeError, OSError, ValueError, isal_zlib.error):
+            with suppress(Exception):
                 return _inflated(dataset, first, min(end, self._length))
         return np.moveaxis(
             _read(dataset, self._names, (slice(None),) * self._axis + (slice(first, end),)), self._axis, 0
