@@ -44,7 +44,7 @@ def _objects(text: str, name: str) -> list[dict[str, str]]:
 
 
 def _members(record: dict[str, Any], prefix: str) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for member, value in record.items():
         if isinstance(value, dict) and prefix.count(".") < _DEEPEST:
             found |= _members(value, f"{prefix}{member}.")
