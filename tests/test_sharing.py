@@ -17,7 +17,7 @@ import pytest
 
 import readers
 from readers import DamagedError, DatasetError, Loader, StorageError, limits
-from readers.transforms import Normalize, RandomCrop, RandomFlip
+from readers.transforms import Normalize, RandomCrop, RandomFlip, Views
 from tests.support import assert_same, converted, dsferry, need, numbered, wait_for
 
 zmq = need("zmq")
@@ -379,6 +379,24 @@ def test_torch(data, local, served):
     assert next(iter(TorchLoader(shared, device="meta", as_dict=True)))["image"].is_meta
     with pytest.raises(TypeError, match="Clients choose the framework"):
         Server(expected, "ipc://torch")
+
+
+def test_a_tuple_has_the_fields_that_steps_make(data, local, served):
+    TorchLoader = need("readers.torch").TorchLoader
+    options = OPTIONS | {"transform": Views(image=RandomCrop(6), small=RandomCrop(4))}
+    served(local(**options))
+    ours, theirs = next(iter(TorchLoader(SharedLoader()))), next(iter(TorchLoader(data, 4, **options)))
+    assert [tuple(column.shape) for column in ours] == [(4, 3, 6, 6), (4, 3, 4, 4), (4,)]
+    assert_same([list(ours)], [list(theirs)])
+
+
+def test_a_field_that_a_function_adds_is_not_left_out_of_a_tuple_unasked(local, served):
+    TorchLoader = need("readers.torch").TorchLoader
+    served(local(transform=lambda batch: batch | {"twice": 2 * batch["label"]}))
+    with pytest.raises(readers.DatasetError, match=r"say which of .*'twice'"):
+        TorchLoader(SharedLoader())
+    labels, twice = next(iter(TorchLoader(SharedLoader(), fields=["label", "twice"])))
+    assert twice.tolist() == [2 * label for label in labels.tolist()]
 
 
 def test_tf_data(data, local, served):

@@ -66,6 +66,8 @@ class Feed(ABC):
     # What messages and metrics call it.
     path: str
     split: str
+    # What a tuple holds by default, if the feed has run steps of its own. Empty if the user must choose.
+    tuple_names: Sequence[str] | None = None
 
     @property
     @abstractmethod

@@ -23,7 +23,11 @@ def tuple_fields(source: HasFields, fields: Sequence[str] | None) -> list[str]:
     for usual in _USUAL_TUPLES:
         if set(usual) <= set(names):
             return list(usual)
-    raise DatasetError(f"{source.path}: say which of {list(source.schema)} to yield, with fields=[...].")
+    raise _must_choose(source)
+
+
+def _must_choose(source: HasFields) -> DatasetError:
+    return DatasetError(f"{source.path}: say which of {list(source.schema)} to yield, with fields=[...].")
 
 
 class Layout:
@@ -39,6 +43,10 @@ class Layout:
         wanted = list(self._keys) or ([fields] if isinstance(fields, str) else fields)
         self.is_dict, self._is_chosen = bool(as_dict), wanted is not None
         stored = feed.schema
+        if wanted is None and not as_dict and feed.tuple_names is not None:
+            if not feed.tuple_names:
+                raise _must_choose(feed)
+            wanted = feed.tuple_names
         if wanted is not None and _names_a_new_field(wanted, stored, steps):
             # Nothing says which fields the new one is made from.
             self.read, self.names = list(stored), list(wanted)

@@ -141,6 +141,7 @@ class SharedFeed(Feed):
         self._served = served = self._first[1]
         self.path, self.split = served.path, served.split
         self.batch_size, self.drop_last = served.settings.batch_size, served.settings.drop_last
+        self.tuple_names = served.settings.tuple_names
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_connection": None}

@@ -14,6 +14,7 @@ from typing import Any
 from readers.errors import DatasetError
 from readers.loading import machine
 from readers.loading.feed import Adapter, Ready, Request
+from readers.loading.layout import Layout
 from readers.loading.loader import Loader
 from readers.loading.local import LocalFeed
 from readers.schema import Field
@@ -54,7 +55,8 @@ class Makers:
         size = pack(first).label.size
         self._count, self.slots, self.room = self._divide(buffer, size, first.stored_bytes)
         feed = self._feed
-        settings = Settings(feed.identity(), feed.batch_size, bool(feed.drop_last), self._fields(first), transform)
+        fields, tuple_names = self._fields(first), self._tuple_names(first)
+        settings = Settings(feed.identity(), feed.batch_size, bool(feed.drop_last), fields, tuple_names, transform)
         name = os.urandom(8).hex()
         self.description = Description(name, feed.path, feed.split, len(feed), settings, self._count, size)
         self.finished: queue.SimpleQueue[tuple[Entry, Packed | BaseException]] = queue.SimpleQueue()
@@ -91,6 +93,17 @@ class Makers:
         known = output_schema(self._adapter.steps, {name: stored[name] for name in self._adapter.fields})
         # How a field is stored makes no difference to a client.
         return [replace(known.get(name) or Field(name, "array"), encoding=None, slug="") for name in first.batches[0]]
+
+    def _tuple_names(self, first: Ready) -> list[str]:
+        """What a local loader would put in a tuple. Nothing, where it would refuse or warn that a field is left out."""
+        stored, read = list(self._feed.schema), list(self._adapter.fields)
+        try:
+            layout = Layout(self._feed, None if read == stored else read, self._adapter.steps, as_dict=False)
+        except DatasetError:
+            return []
+        foreseen = output_schema(self._adapter.steps, {name: self._feed.schema[name] for name in read})
+        served = first.batches[0].keys()
+        return layout.names if set(layout.names) <= served <= foreseen.keys() else []
 
     def _request(self, span: Span) -> Request:
         return Request(span.epoch, span.schedule(self._feed.batch_size), span.rank, range(1), self._adapter)

@@ -71,6 +71,7 @@ class Settings(Struct):
     batch_size: _Positive
     drop_last: bool
     fields: list[Field]
+    tuple_names: list[str]
     transform: str
 
 
