@@ -20,7 +20,7 @@ BLOCK = 4096
 # A smaller value is read whole about as quickly.
 SMALLEST_VALUE = 1 << 20
 # How many blocks are copied, hashed and cut before the next, so that they stay in the processor's cache.
-_AT_ONCE = 128
+_AT_ONCE = 512
 
 
 def blocks_name(number: int, field: Field) -> str:

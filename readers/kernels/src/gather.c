@@ -248,7 +248,13 @@ Outcome copy_ranges(void *argument) {
             continue;
         if (!holds(job->file, offset, size))
             return OUTSIDE;
-        memcpy(next, at(job->file.address + offset), (size_t)size);
+        Span span = {.address = job->file.address + offset, .size = size}, later = {0};
+        if (row + NEAR < job->count) {
+            const int64_t *range = job->ranges + 2 * (row + NEAR);
+            if (holds(job->file, range[0], range[1]))
+                later = (Span){.address = job->file.address + range[0], .size = range[1]};
+        }
+        copy_ahead(next, &span, &later);
         next += size;
     }
     return DONE;
