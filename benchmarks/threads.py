@@ -55,10 +55,15 @@ def scaling(data: Data) -> Iterator[Figure]:
 
 
 def gil_share(data: Data) -> Iterator[Figure]:
+    for size in (64, 256) if kernels.compiled else ():
+        loader = _photos(data)(threads=1)
+        loader.batch_size = size
+        yield bounded(f"CPU time with the GIL, for JPEGs in batches of {size}", 100 * _share_with_gil(loader), "%", 1)
+
+
+def _share_with_gil(loader: readers.Loader) -> float:
     """All processor time counts, except that inside the two kernels that copy and decode without the GIL."""
-    if not kernels.compiled:
-        return
-    loader, free = _photos(data)(threads=1), []
+    free = []
 
     def timed(kernel: Callable[..., Any], *arguments: Any) -> Any:
         began = time.thread_time()
@@ -72,4 +77,4 @@ def gil_share(data: Data) -> Iterator[Figure]:
         began = time.process_time()
         _rate(loader)
         total = time.process_time() - began
-    yield bounded("share of the JPEG loader's processor time that holds the GIL", 100 * (1 - sum(free) / total), "%", 1)
+    return 1 - sum(free) / total
