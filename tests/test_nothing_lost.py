@@ -20,11 +20,17 @@ READ = {
     "images/{train,test}_{1,2}.png masks/{train,test}_{1,2}.png=mask": "train 2, test 2: image mask",
     "{a,b}/{1..3}.png testing_list.txt=a/1.png,b/2.png": "train 4, testing 2: image label(a b)",
     "{ant,bee,cow}/{1,2}.png train.txt=ant,cow test.txt=bee": "train 4, test 2: image label(ant bee cow)",
+    "Set_{Training,Test_v2}_Data/{a,b}/1.png": "training 2, test 2: image label(a b)",
     # Masks.
     "foto{1..3}.png maske{1..3}.png=mask": "train 3: image mask",
     "{a,b}/x{1..8}.png {a,b}/x{1..8}_mask.png=mask a/x2_mask_1.png=mask": "train 16: image label(a b) mask",
     "{,discarded/}images/{1,2}.png {,discarded/}masks/{1,2}.png=mask": "train 2: image mask",
+    "0{1,2}/t{1,2}.png=grey 0{1,2}_GT/track{1,2}.png=blank": "train 4: image mask",
+    "{train/{1,2},val/{3,4}}_{input,target}.png masks/{1..4}_mask.png=mask": "train 2, val 2: image mask target",
+    "a{1..3}.jpg a{1..3}_regions.png": "train 3: image regions",
     # Files and tables of any name.
+    "img/f{1,2}_aligned.png labels.csv=file;class,f1.png;eu,f2.png;us": "train 2: image label(eu us)",
+    "{1..3}_{input,target}.png {1..3}_{input,target}.txt=text": "train 3: image target text text_target",
     "img/{1..4}.png cls/{1,2}.lab=cat cls/{3,4}.lab=dog": "train 4: image label(cat dog)",
     "img/{1..3}.png formulas/{1..3}.tex=text": "train 3: image text",
     "img/{1..3}.png train.data=1.png;cat,2.png;dog,3.png;cat": "train 3: image label(cat dog)",
@@ -186,3 +192,37 @@ def test_a_matlab_struct_beside_each_picture_keeps_its_points(src):
         need("scipy.io").savemat(src / f"truth/GT_{n}.mat", {"info": info})
     (points,) = (own for name, own in load(src)["train"].items() if name.endswith("points"))
     assert [own.tolist() for own in points] == [[[n + 0.5] * 2] * (n + 2) for n in range(3)]
+
+
+def test_leaving_out_a_figure_keeps_the_table_beside_it(src):
+    table = "id,label\n" + "".join(f"{n}.png,{label}\n" for n, label in enumerate(LABELS))
+    data = load(write(write(src, [*PICTURES, "loss.png", "model.jpg"]), {"labels.csv": table}))
+    assert data.labels() == dict(zip(PICTURES, LABELS, strict=True))
+
+
+def test_pictures_that_a_table_names_are_the_samples_and_captions_are_text(src):
+    captions = {f"{n}.png": f"sprite number {n}" for n in range(3)}
+    np.save(write(write(src, PICTURES[:3]), {"captions.json": json.dumps(captions)}) / "tokens.npy", np.zeros((3, 40)))
+    data = load(src)
+    assert data["train"]["text"] == list(captions.values()) and "tokens.npy" in data.warnings
+
+
+def test_a_row_with_a_class_and_no_box_is_no_object(src):
+    table = "file,x,y,w,h,target\n0.png,,,,,0\n1.png,1,2,3,4,1\n1.png,2,2,3,4,1\n"
+    data = load(write(write(src, PICTURES[:2]), {"labels.csv": table}))
+    assert [len(own) for own in data["train"]["boxes"]] == [0, 2]
+
+
+def test_one_split_may_hold_slices_and_another_volumes(src):
+    for split, shape in ("train", (16, 16)), ("test", (9, 16, 16)):
+        for n in range(2):
+            h5(src / f"{split}/case{n}.h5", {"image": np.zeros(shape, "f4"), "label": np.ones(shape, "u1")})
+    assert [own["image"][0].shape for own in load(src).values()] == [(16, 16), (9, 16, 16)]
+
+
+def test_a_cube_beside_its_map_of_classes_is_one_sample(src):
+    savemat, truth = need("scipy.io").savemat, mask(4) // 255
+    savemat(write(src, {"readme": ""}) / "farms.mat", {"farms": np.ones((16, 20, 30), np.uint16)})
+    savemat(src / "farms_gt.mat", {"farms_gt": truth})
+    data = load(src)["train"]
+    assert data["farms"][0].shape == (16, 20, 30) and np.array_equal(data["farms_gt"], [truth])

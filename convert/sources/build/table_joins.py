@@ -95,7 +95,7 @@ class _Join:
 
     def _lists(self, groups: list[list[int]], at: Indices) -> list[Share]:
         """A row with nothing but its key, or an object without a box, says that the sample has no entries."""
-        deciding = [self._rows.cells[name] for name in self._rows.sources.get("boxes", ())] if self._rule.each else []
+        deciding = [] if self._rows.format else [self._rows.cells[name] for name in self._rows.sources.get("boxes", ())]
         if filled := list(map(any, zip(*(deciding or self._rows.cells.values()), strict=True))):
             groups = [[row for row in own if filled[row]] for own in groups]
         return [self._rows.lists(name, groups, at, self._absent) for name in self._rows.sources]

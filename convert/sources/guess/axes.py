@@ -24,6 +24,14 @@ def _has_mask(bundle: Bundle, rank: int) -> bool:
     return any(mask in (shape, shape[:-1], shape[1:]) for mask in masks for shape in others)
 
 
+def is_labelled_cube(bundle: Bundle) -> bool:
+    """Whether it is one scene in many bands, with a map of its classes. MATLAB is where such scenes are kept."""
+    shapes = {words.has(name, words.MASKS): item.shape for name, item in bundle.arrays.items()}
+    if len(shapes) != 2 or len(bundle.arrays) != 2 or not bundle.first.file.endswith(".mat"):
+        return False
+    return len(shapes[False]) == 3 and shapes[False][:2] == shapes[True] and min(shapes[True]) > max(_CHANNELS)
+
+
 def _main(bundle: Bundle) -> tuple[str, Item]:
     def merit(name: str) -> tuple[bool, bool, bool, int]:
         item = bundle.arrays[name]
@@ -47,7 +55,7 @@ def choose(bundles: list[Bundle], several: bool, writer: str, trail: Trail) -> i
     """The sample axis, or None if each bundle is one sample. `several` means that some split has several bundles."""
     bundle = bundles[0]
     name, main = _main(bundle)
-    if not main.shape:
+    if not main.shape or is_labelled_cube(bundle):
         return None
     plural = _is_plural(bundle, several)
     if _has_mask(bundle, 2):

@@ -163,7 +163,7 @@ def _group(inventory: Inventory, pins: Pins, trail: Trail) -> str:
         present.remove("MATLAB or idx arrays")
     if len(present) == 1:
         return present[0]
-    ranked, weight = _ranked(inventory, present)
+    ranked, weight = _ranked(inventory, present, pins)
     text = f"it holds both {' and '.join(present)}; --from says which to convert"
     return ranked[trail.choose(weight, text, *(f"the {name} are the samples" for name in ranked))]
 
@@ -180,7 +180,7 @@ def _is_present(inventory: Inventory, group: str, pins: Pins) -> bool:
     return bool(batches.paths_of(inventory))
 
 
-def _ranked(inventory: Inventory, present: list[str]) -> tuple[list[str], Weight]:
+def _ranked(inventory: Inventory, present: list[str], pins: Pins) -> tuple[list[str], Weight]:
     """Where kinds are mixed, one is taken only if the others are plainly incidental: previews, or a saved model."""
     amounts = {name: inventory.amount(*_GROUPS[name]) for name in present}
     ranked = sorted(
@@ -191,6 +191,8 @@ def _ranked(inventory: Inventory, present: list[str]) -> tuple[list[str], Weight
     if "images" in present and "arrays" in present and (leading := _pictures_or_arrays(inventory, ranked[0])):
         return sorted(ranked, key=lambda name: name != leading[0]), leading[1]
     clear = all(_outweighs(amounts[ranked[0]], amounts[name]) or name in _LESSER for name in ranked[1:])
+    if not clear and "images" in present and _are_named_by_table(inventory, inventory.paths("picture"), pins):
+        return sorted(ranked, key=lambda name: name != "images"), Weight.WARN
     return ranked, Weight.OFFER if clear else Weight.ASK
 
 

@@ -101,6 +101,10 @@ class Judge:
             return self._in_doubt(verdict, grid.is_exact, grid.is_exact, in_folder)
         if masks or any(looks[role].is_deeper_than(looks[home]) for role in others) or _are_named_as_pairs(roles):
             return verdict
+        # `1_edges.png` is made from `1.jpg`, whereas a flipped copy would be saved as that is.
+        types = {role: set(map(suffix, paths)) for role, paths in grid.examples.items()}
+        if in_folder and not home and grid.is_exact and all(types[role].isdisjoint(types[home]) for role in others):
+            return verdict
         if roles == ["X", "Y"]:
             return replace(verdict, weight=Weight.ASK)
         sign = distinctive or (by_looks and _look_like_pairs(looks, home))

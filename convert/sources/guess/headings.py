@@ -263,7 +263,8 @@ def _headings(fit: Fit, fits: list[Fit]) -> Headings:
         like = _like(fit, fits) or fit
         return dict(zip([like.topic] if like.topic else like.columns, fit.columns, strict=True))
     if set(fit.table.columns) == {"name", "value"} and fit.rule.delimiter is None:  # a JSON object
-        return {"split" if set(own) <= set(SPLITS) else "label": name for name, own in fit.columns.items()}
+        topic = "text" if words.is_prose(stem(fit.path)) else "label"
+        return {"split" if set(own) <= set(SPLITS) else topic: name for name, own in fit.columns.items()}
     # A nested record is kept whole, so of its members only a label is needed.
     members = {name for name in fit.columns if "." in name and name.partition(".")[0] in fit.columns}
     return {name: name for name in fit.columns if name not in members or _is_class(name, fit.columns[name])}

@@ -36,6 +36,8 @@ def of_bundles(
     if (lone := _lone_number(found)) and _is_label(*found[lone], untyped, pins, trail, named=False):
         kinds[lone] = "label"
     named, roles = _named_by_classes(found, kinds), _roles(found, kinds)
+    # One split may hold slices, and another whole volumes.
+    roles = {name: role for name, role in roles.items() if len({len(own.shape) for own in arrays[name]}) == 1}
     specs = {}
     for name, (field, _) in found.items():
         names = classes if name in named else None

@@ -35,7 +35,9 @@ def find(inventory: Inventory, files: Folders, volumes: bool, pins: Pins, trail:
         samples = _without_partners(samples, [pair for pair in inside if pair.partner.folder != pair.home.folder])
     homes = {pair.home.folder: pair.home for pair in inside}
     samples |= {folder: list(home.names) for folder, home in homes.items()}
-    return samples, inside + [_moved(pair, homes) for pair in pairs]
+    # Only now does `masks/1.png` fit `1_before.png`, which lay among `1_after.png` and its like.
+    later = [pair for pair in _ByWords(samples, homes, judge).pairs() if pair.is_mask] if homes else []
+    return _without_partners(samples, later), inside + [_moved(pair, homes) for pair in pairs] + later
 
 
 def _between_folders(files: Folders, judge: Judge, pins: Pins, trail: Trail) -> list[Pair]:
@@ -180,7 +182,7 @@ def _is_pair(partner: set[str], home: set[str]) -> bool:
     """`face` and `face_mask` may be two classes with files numbered alike, so the names must say more than that."""
     own, said = home - partner, partner - home
     if not own:
-        return len(home) != 1 or home <= set(SPLITS)
+        return len(home) != 1 or home <= set(SPLITS) or not said.isdisjoint(words.TRUTHS - words.EVERYDAY_MASKS)
     only_masks = said - {"ground"} <= words.MASK_FOLDERS and not said <= words.EVERYDAY_MASKS
     return only_masks or not own.isdisjoint(words.PLAIN_PICTURES | words.GIVEN | words.DATA)
 

@@ -30,6 +30,10 @@ def paired(bundles: list[Bundle]) -> list[Bundle]:
 
     The name may be there twice, as in `masks/mask_1.h5`.
     """
+    if len(bundles) == 2 and bundles[0].split == bundles[1].split:
+        whole = replace(bundles[0], key=parent(bundles[0].key), arrays=bundles[0].arrays | bundles[1].arrays)
+        if axes.is_labelled_cube(whole) and all(len(own.arrays) == 1 for own in bundles):
+            return [whole]
     for divide in (_role, _role_twice, *([_first_word] if _differ_by_first_word(bundles) else [])):
         if len(found := _paired(bundles, divide)) < len(bundles):
             return found

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from convert.sources.containers.stored import Stored
-from convert.sources.guess import objects
+from convert.sources.guess import marks, objects
 from convert.sources.guess.claims import Claim, literal
 from convert.sources.guess.families import Family, Homes, Pair, aligned, spread
 from convert.sources.guess.likeness import are_all_masks
@@ -27,6 +27,7 @@ from readers.errors import DatasetError
 from readers.text import listed
 
 _ARRAYS = ("npy", "npz", "hdf5", "matlab")
+_EACH_ARRAY = Rule()
 _SAMPLED = 12
 _Joins = list[tuple[Pair, Rule]]
 
@@ -46,10 +47,10 @@ class Sidecars:
         return [Claim(own.path, (text,), "ignore", sort="file") for own, text in zip(self.spare, patterns, strict=True)]
 
     def unrelated(self, inventory: Inventory) -> list[tuple[str, str]]:
-        """The sort and path of each other file, which no pattern for these may take."""
+        """The sort and path of each other file, which no pattern for these, nor any `ignore`, may take."""
         families = {pair.partner for pair, _ in self.tables + self.others}
         taken = {join(family.folder, name) for family in (*families, *self.spare) for name in family.names}
-        return [("file", path) for path in inventory.paths("other") if path not in taken] if taken else []
+        return [("file", path) for path in inventory.types if path not in taken]
 
 
 def find(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins, trail: Trail) -> Sidecars:
@@ -59,6 +60,10 @@ def find(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins, trai
     for family in _families(inventory):
         if (own := _pairs(family, homes, samples)) and (rule := _rule(inventory, own, pins)):
             found += [(pair, rule) for pair in own]
+    # A class folder without arrays would stop the conversion, where a test split may go without.
+    bare = samples.keys() - {pair.home.folder for pair, rule in found if rule == _EACH_ARRAY}
+    if any(words.split_in(folder) not in ("test", "testing") for folder in bare):
+        found = [own for own in found if own[1] != _EACH_ARRAY]
     found, own_format = objects.beside(inventory, found, trail)
     used = _named_apart(_with_one_format(found, trail))
     for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(used)}.items():
@@ -86,14 +91,14 @@ def _families(inventory: Inventory) -> list[Family]:
         for name in names:
             if not _is_about_all(stem(name)):
                 groups[folder, suffix(name)].append(name)
-    return [Family(folder, _series(names)) for (folder, _), names in groups.items()]
+    return [own for (folder, _), names in groups.items() for own in marks.families(folder, _series(names))]
 
 
-def _series(names: list[str]) -> tuple[str, ...]:
+def _series(names: list[str]) -> list[str]:
     """Without a `meta.json` among `record_1.json` and its like."""
     numbered = [name for name in names if re.search(r"\d", stem(name))]
     is_series = len(numbered) > 4 * (len(names) - len(numbered)) and len({re.sub(r"\d", "", n) for n in numbered}) == 1
-    return tuple(numbered if is_series else names)
+    return numbered if is_series else names
 
 
 def _is_about_all(name: str) -> bool:
@@ -142,7 +147,7 @@ def _arrays_rule(inventory: Inventory, pair: Pair, few: list[str]) -> Rule | Non
         names = {frozenset(array.path for array in own) for own in held}
         is_sound = all(_could_be_field(array) for own in held for array in own)
         if len(names) == 1 and all(held) and is_sound and pair.shared == len(pair.home.ids):
-            return Rule()
+            return _EACH_ARRAY
     return None
 
 

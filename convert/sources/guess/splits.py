@@ -25,8 +25,8 @@ _MANY = 8
 
 
 def in_name(name: str) -> str | None:
-    """`trainval` is what a set is trained on."""
-    return words.split_in(_TRAINVAL.sub("train", name))
+    """`trainval` is what a set is trained on, and `test-dev` is for testing."""
+    return words.split_in(_TRAINVAL.sub("train", re.sub(r"(?i)(?<=test)[-_]dev\b", "", name)))
 
 
 def is_trainval(name: str) -> bool:
@@ -43,7 +43,8 @@ def _beside_split(name: str) -> Parts:
     """The words of a name that say something besides its split."""
     if name.lower() in words.SPLIT_SPELLINGS:
         return ()
-    found = (word for word in words.of(_TRAINVAL.sub("train", name)) if word not in words.SPLIT_SPELLINGS)
+    unversioned = re.sub(r"[-_ ]v\d+", "", _TRAINVAL.sub("train", name))
+    found = (word for word in words.of(unversioned) if word not in words.SPLIT_SPELLINGS)
     return tuple(word for word in found if not (word in SPLITS or word in words.FILLERS or word.isdigit()))
 
 

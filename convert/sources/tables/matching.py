@@ -25,6 +25,12 @@ def _parts(cell: str) -> list[str]:
     return [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [""]
 
 
+def _shared_ending(paths: Sequence[str]) -> str:
+    """A word such as `_aligned` that was added to every name after the table was written."""
+    match = re.search(r"(?<=\d)[-_][a-z]+$", stem(paths[0]).casefold()) if len(paths) > 1 else None
+    return match[0] if match and all(stem(path).casefold().endswith(match[0]) for path in paths) else ""
+
+
 class Matcher:
     """With `ids`, numbers compare by value."""
 
@@ -35,9 +41,11 @@ class Matcher:
         self._by_name: dict[str, list[int]] = {}
         # The same files by their own folder and name, so that a name that is in every class folder is found at once.
         self._by_parent: dict[tuple[str, str], list[int]] = {}
+        ending = _shared_ending(self.paths)
         for index, path in enumerate(self.paths):
             name = leaf(path).casefold()
-            for spelling in {name, stem(name)}:
+            short = (bare := stem(name).removesuffix(ending), bare + suffix(name)) if ending else ()
+            for spelling in {name, stem(name), *short}:
                 self._by_name.setdefault(spelling, []).append(index)
         for spelling, indices in self._by_name.items():
             for index in indices if len(indices) > 1 else ():
