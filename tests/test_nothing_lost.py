@@ -27,6 +27,7 @@ READ = {
     "{,discarded/}images/{1,2}.png {,discarded/}masks/{1,2}.png=mask": "train 2: image mask",
     "0{1,2}/t{1,2}.png=grey 0{1,2}_GT/track{1,2}.png=blank": "train 4: image mask",
     "{train/{1,2},val/{3,4}}_{input,target}.png masks/{1..4}_mask.png=mask": "train 2, val 2: image mask target",
+    "{cat,dog}/{1..3}.jpg {cat,dog}/roi/{1..3}.png=mask": "train 6: image label(cat dog) mask",
     "a{1..3}.jpg a{1..3}_regions.png": "train 3: image regions",
     # Files and tables of any name.
     "img/f{1,2}_aligned.png labels.csv=file;class,f1.png;eu,f2.png;us": "train 2: image label(eu us)",
@@ -49,6 +50,7 @@ WARNED = {
     "img/{1..4}.png flow/{1..4}.flo=\0": "flow/1.flo",
     "img/{1..3}.png set.arff=1.png;cat,2.png;dog,3.png;cat": "set.arff",
     "img/{1,2}.png splits.yaml=text": "splits.yaml",
+    "img/{1,2}.png labels.feather=text": "labels.feather",
     "{a,b}/{1,2}.png more.rar=text": "more.rar",
     "scans/{1..8}.png lesion/{1,2}.png=mask": "look like masks",
     "photos/p{11..13}.png outlines/o{1..3}.png=mask": "look like masks",
@@ -66,7 +68,11 @@ def test_it_gets_a_warning(src, layout):
 
 def test_code_and_checksums_get_no_warning(src):
     sums = "".join(f"{'0' * 32}  a/{n}.png\n" for n in range(3))
-    assert not load(write(lay_out(src, "{a,b}/{0..2}.png step{1..4}.py=text"), {"SUMS": sums})).warnings
+    assert not load(
+        write(
+            lay_out(src, "{a,b}/{0..2}.png step{1..4}.{py,yaml}=text {Make,Docker,Proc,Pip}file=text"), {"SUMS": sums}
+        )
+    ).warnings
 
 
 def test_a_folder_of_unsorted_copies_is_left_out(src):
@@ -100,8 +106,9 @@ def test_the_arrays_of_each_picture_are_its_fields(src):
 
 def test_a_record_keeps_its_members_beside_its_label(src):
     records = {f"ann/{n}.json": json.dumps({"label": "ab"[n % 2], "age": 30 + n}) for n in range(3)}
+    records["ann/1.json"] = json.dumps({"label": "b", "age": 31, "note": "dark"})
     data = load(write(write(src, PICTURES[:3]), records))["train"]
-    assert (data["label"], data["age"]) == ([0, 1, 0], [30, 31, 32])
+    assert (data["label"], data["age"], data["note"]) == ([0, 1, 0], [30, 31, 32], ["", "dark", ""])
 
 
 def test_two_sets_of_equal_length_are_not_fields_of_one(src):

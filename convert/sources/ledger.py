@@ -32,6 +32,7 @@ _PROJECT_SUFFIXES = (
     *(".md", ".rst", ".html", ".pdf", ".doc", ".docx", ".cfg", ".ini", ".toml", ".log", ".cache", ".lock"),
     *(".ckpt", ".weights", ".onnx", ".md5", ".sha256", ".index", ".idx"),
 )
+_SETTINGS = (".yaml", ".yml")
 _NAMES_PICTURE = re.compile(rf"(?i)\w({'|'.join(map(re.escape, PICTURE_SUFFIXES))})\b".encode())
 _MOST_LOOKED_AT = 32
 _MOST_COMPARED = 1000
@@ -205,16 +206,17 @@ def _other_files(inventory: Inventory) -> Folders:
 def _documents(inventory: Inventory, paths: list[str]) -> set[str]:
     """Those that nothing shows to hold data: not their type, nor being numbered in a series, nor what they list."""
     odd = [path for path in paths if suffix(path) not in _PROJECT_SUFFIXES and not words.is_document(stem(path))]
-    series = Counter(suffix(path) for path in odd if re.search(r"\d", stem(path)) or suffix(path) == "")
-    rest = [path for path in odd if not _is_named_as_data(path) and series[suffix(path)] < 4]
+    forms = {path: suffix(path) if re.search(r"\d", stem(path)) else leaf(path) for path in odd}
+    series = Counter(form for form in forms.values() if not form.endswith(_SETTINGS))
+    rest = [path for path in odd if not _is_named_as_data(path) and series[forms[path]] < 4]
     listing = [path for path in rest[:_MOST_LOOKED_AT] if lists_pictures(inventory, path)]
     return set(paths).difference(odd) | set(rest).difference(listing)
 
 
 def _is_named_as_data(path: str) -> bool:
-    if suffix(path) in (".yaml", ".yml", ".dat"):  # most are settings
-        return words.has(stem(path), words.TABLES - {"metadata"} | words.PARTITIONS | {"splits"})
-    return suffix(path) in (*TABLE_SUFFIXES, *_UNREAD_SUFFIXES, ".mat")
+    is_worded = words.has(stem(path), words.TABLES - {"metadata"} | words.PARTITIONS | {"splits"})
+    is_legend = suffix(path) in (".names", ".pbtxt")
+    return suffix(path) in (*TABLE_SUFFIXES, *_UNREAD_SUFFIXES, ".mat") or (is_worded and not is_legend)
 
 
 def lists_pictures(inventory: Inventory, path: str) -> bool:

@@ -97,7 +97,7 @@ class Rows:
         """Each field's columns. Without `columns`, an annotation file gives its boxes, and a table all that it has."""
         stated = self.matched.rule.columns
         if stated is None and self.format and self.format.boxes:
-            stated = {"boxes": "box1..box4", "box_labels": "label"} | annotations.outline_fields(self.names)
+            stated = {"boxes": "box1..box4", "box_labels": "label", **annotations.outline_fields(self.names)}
         if stated is None:
             return {name: [name] for name in self.names if name != self.key}
         groups = {name: group if isinstance(group, tuple) else (group,) for name, group in stated.items()}

@@ -299,19 +299,10 @@ def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: 
         tables = joins.join_tables(inventory, gathered, False, pins, trail)
         # A table's fields come before masks and captions.
         recipe = merged(Recipe(join=tables.join), recipe, edited(tables, join=()))
-        recipe = recipe if "split" in gathered.values else _with_rest_as_train(recipe, trail)
+        recipe = recipe if "split" in gathered.values else joins.with_rest_as_train(recipe, trail)
     if (named and not is_flat_too) or pins.tables == () or any(map(_gives_fields, recipe.join)):
         return recipe
     return merged(recipe, _label_in_names(gathered, trail))
-
-
-def _with_rest_as_train(recipe: Recipe, trail: Trail) -> Recipe:
-    """Where lists name only the samples that are held out."""
-    lists = [rule for rule in recipe.join if rule.split or "{split" in rule.pattern]
-    if not lists or any(rule.columns != {} or str(rule.split).startswith("train") or not rule.split for rule in lists):
-        return recipe
-    trail.because(f"what is not in {listed([rule.pattern for rule in lists])} is train")
-    return edited(recipe, samples=tuple(edited(rule, split="train") for rule in recipe.samples))
 
 
 def _gives_fields(join: Rule) -> bool:

@@ -252,7 +252,9 @@ def known_in_names(paths: Sequence[str], labels: Sequence[str | None], trail: Tr
         return None
     pattern = rf"(?:^|[/_. -])({'|'.join(map(re.escape, known))})(?![a-zA-Z])"
     found = map(re.compile(pattern).search, paths)
-    if not all(match and match[1] == (label or match[1]) for match, label in zip(found, labels, strict=True)):
+    if not re.search(pattern, bare[0]) or not all(
+        match and match[1] == (label or match[1]) for match, label in zip(found, labels, strict=True)
+    ):
         return None
     text = f"names such as {bare[0]!r} have a class in them"
     return pattern if trail.choose(Weight.WARN, text, "they have no label", "that is their label") else None

@@ -208,7 +208,7 @@ def _by_level(files: Folders, level: int) -> list[dict[str, str]]:
     return found if 2 * sum(map(len, found)) > len(files) else []
 
 
-def _divided(folder: str, names: list[str], role_of: Callable[[str], str]) -> _Row:
+def divided(folder: str, names: list[str], role_of: Callable[[str], str]) -> _Row:
     groups = defaultdict(list)
     for name in names:
         groups[role_of(name)].append(name)
@@ -218,15 +218,15 @@ def _divided(folder: str, names: list[str], role_of: Callable[[str], str]) -> _R
 def _by_suffix(folder: str, names: list[str]) -> _Row:
     if len(set(map(stem, names))) == len(names):
         return {}
-    return {role[1:]: replace(own, typed=True) for role, own in _divided(folder, names, suffix).items()}
+    return {role[1:]: replace(own, typed=True) for role, own in divided(folder, names, suffix).items()}
 
 
 def _by_ending(folder: str, names: list[str]) -> _Row:
-    return _divided(folder, names, marks.ending_of)
+    return divided(folder, names, marks.ending_of)
 
 
 def _by_stem(folder: str, names: list[str]) -> _Row:
-    return {role: replace(own, prefix=role, lone=True) for role, own in _divided(folder, names, stem).items()}
+    return {role: replace(own, prefix=role, lone=True) for role, own in divided(folder, names, stem).items()}
 
 
 def _grid_of_folders(places: list[dict[str, str]], files: Folders) -> _Grid | None:

@@ -43,6 +43,15 @@ def join_tables(inventory: Inventory, gathered: Gathered, labelled: bool, pins: 
     return merged(recipe, edited(settings, ignore=()))
 
 
+def with_rest_as_train(recipe: Recipe, trail: Trail) -> Recipe:
+    """Where lists name only the samples that are held out."""
+    lists = [rule for rule in recipe.join if rule.split or "{split" in rule.pattern]
+    if not lists or any(rule.columns != {} or str(rule.split).startswith("train") or not rule.split for rule in lists):
+        return recipe
+    trail.because(f"what is not in {listed([rule.pattern for rule in lists])} is train")
+    return edited(recipe, samples=tuple(edited(rule, split="train") for rule in recipe.samples))
+
+
 def _usable(survey: Survey, gathered: Gathered, pins: Pins, trail: Trail) -> list[Fit]:
     chance = _chance_fits(survey.fits, pins)
     fits = objects.unnested([fit for fit in survey.fits if fit.path not in chance], gathered, trail)

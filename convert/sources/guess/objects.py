@@ -85,14 +85,16 @@ def _some(pair: Pair) -> list[str]:
 
 
 def as_record(inventory: Inventory, pair: Pair, paths: list[str]) -> Rule:
-    """For files of JSON or XML that each describe one sample: its label, or else the members that all have."""
+    """For files of JSON or XML that each describe one sample: its label, and its other members."""
     rule = _UNREAD
     with suppress(TableError):
         tables = [inventory.table(path, rule) for path in paths]
         shared = {name: own[0] for name, own in tables[0].columns.items() if all(name in t.columns for t in tables)}
         labels = [name for name, cell in shared.items() if _is_label(name, cell)][:1]
         if labels or pair.shared == len(pair.home.ids) > 1:
-            members = _members({name: cell for name, cell in shared.items() if name not in labels})
+            # A number or a word may be blank, and a list may not.
+            some = {name: own[0] for table in tables for name, own in table.columns.items() if own[0][:1] != "["}
+            members = _members({name: cell for name, cell in (shared | some).items() if name not in labels})
             return edited(rule, columns=members | ({"label": labels[0]} if labels else {}))
     return rule
 

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 
 from convert.sources.guess.families import Family, Pair, aligned, spread
-from convert.sources.guess.grids import Judge
+from convert.sources.guess.grids import Judge, divided
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Folders
 from convert.values import words
-from convert.values.names import join, stem
+from convert.values.names import join, parent, stem
 
-_MOST_FOLDERS, _MOST_KINDS, _PICTURES = 12, 4, 4
+_MOST_FOLDERS, _MOST_KINDS, _PICTURES, _NAMES = 12, 4, 4, 200
 
 
 def pairs(samples: Folders, judge: Judge, trail: Trail) -> list[Pair]:
@@ -19,27 +19,27 @@ def pairs(samples: Folders, judge: Judge, trail: Trail) -> list[Pair]:
     if len(kinds) < 2:
         return []
     looks = [judge.look([join(own[0].folder, name) for name in spread(own[0].names, _PICTURES)]) for own in kinds]
-    for masks, look in zip(kinds, looks, strict=True):
-        photos = [home for own, other in zip(kinds, looks, strict=True) if look.could_mask(other) for home in own]
-        if photos and len(masks[0].names) > 1:
-            return _asked(masks, photos, trail)
-    return []
+    masks, photos = list[Family](), list[Family]()
+    for own, look in zip(kinds, looks, strict=True):
+        is_mask = len(own[0].names) > 1 and any(map(look.could_mask, looks))
+        (masks if is_mask else photos).extend(own)
+    return _asked(masks, photos, trail) if masks and photos else []
 
 
 def _kinds(samples: Folders) -> list[list[Family]]:
     """By their names without numbers, or where all folders are alike in that, by folder."""
     found = defaultdict(list)
     for folder, names in samples.items():
-        by_form = defaultdict(list)
-        for name in names:
-            by_form[re.sub(r"\d+", "", stem(name))].append(name)
-            if len(by_form) > _MOST_KINDS:
-                by_form.clear()
-                break
-        forms = by_form if len(by_form) > 1 else {f"{words.without_split(folder)}/": names}
-        for form, own in forms.items():
-            found[form].append(Family(folder, tuple(own)))
+        forms = {f"{words.without_split(folder)}/": Family(folder, tuple(names))}
+        if 1 < len(set(map(_form, names[:_NAMES] + spread(names, _NAMES)))) <= _MOST_KINDS:
+            forms = divided(folder, names, _form)
+        for form, family in forms.items():
+            found[form].append(family)
     return list(found.values()) if len(found) <= _MOST_KINDS else []
+
+
+def _form(name: str) -> str:
+    return re.sub(r"\d+", "", stem(name))
 
 
 def _asked(masks: list[Family], photos: list[Family], trail: Trail) -> list[Pair]:
@@ -48,8 +48,8 @@ def _asked(masks: list[Family], photos: list[Family], trail: Trail) -> list[Pair
     if any(pair.shared < len(pair.partner.names) for pair in found):
         trail.choose(Weight.WARN, f"{text}, but their names match no pictures'", "they are samples")
         return []
-    # In folders of their own, they may be a class of drawings.
-    likely = all(pair.home.folder == pair.partner.folder for pair in found)
+    # In a folder beside the others, they may be a class of drawings.
+    likely = all(pair.home.folder in (pair.partner.folder, parent(pair.partner.folder)) for pair in found)
     weight = Weight.OFFER if likely else Weight.WARN
     return found if trail.affirms(likely, weight, text, "they go with the pictures by name", "they are samples") else []
 
