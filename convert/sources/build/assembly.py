@@ -36,7 +36,9 @@ def build(inventory: Inventory, recipe: Recipe) -> Source:
     _expect_maps_apply(gathered, recipe)
     splits = {name: _mapped(entries, recipe) for name, entries in dealt.splits.items()}
     splits, warnings = settle(splits, specs, by_default=True)
-    source = Source({}, [], dealt.warnings + warnings + near_twins("splits", splits), failures=dealt.failures)
+    # A guess puts a column's splits in lower case, so those that differ in case alone were stated so.
+    warnings += near_twins("splits", map(str.lower, splits))
+    source = Source({}, [], dealt.warnings + warnings, failures=dealt.failures)
     orphans: list[Orphan] = []
     for joined in gathered.joins:
         source.notes.append(joined.note)
