@@ -15,6 +15,8 @@ import convert
 import readers
 from benchmarks.data import Data
 from benchmarks.harness import DSFERRY, Figure, bounded, medians, ratio, remove, run, seconds
+from readers.digests import bytes_digest
+from readers.storage.store import Store
 from tests import s3_servers
 
 _SAMPLES, _SAMPLE_BYTES = 1000, 1_000_000
@@ -64,9 +66,18 @@ def outage(data: Data) -> Iterator[Figure]:
         proxy.fault = lambda method, path: None
         what = "bytes sent to convert 1 GB, through 20% throttling and a 60 s outage"
         figure = ratio(what, proxy.received / 1e6, "the data", size / 1e6, " MB", most=1.5)
-        assert convert.verify("s3://faults/data", source).ok
+        _expect_whole("s3://faults/data")
     os.unlink(source)
     yield figure
+
+
+def _expect_whole(url: str) -> None:
+    """Quicker than `verify`, since moto reads a whole object for each range of it."""
+    import s3fs
+
+    store, client = Store(url), s3fs.S3FileSystem(skip_instance_cache=True)
+    for entry in store.manifest.all_files():
+        assert bytes_digest(client.cat_file(store.path(entry.path), max_concurrency=1)) == entry.digest
 
 
 def stalls(data: Data) -> Iterator[Figure]:

@@ -16,6 +16,8 @@ from readers.storage.syncing import sync
 from readers.text import format_size
 
 _SPARE_BYTES = 64 << 20
+# The usual 50 ms is many times what a small file takes.
+_POLL_SECONDS = 0.005
 
 
 @contextmanager
@@ -23,7 +25,7 @@ def _locked(path: Path) -> Iterator[None]:
     import filelock
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path):
+    with filelock.FileLock(path).acquire(poll_interval=_POLL_SECONDS):
         yield
 
 

@@ -32,7 +32,9 @@ class Room:
         if used is None or self._until_walk <= 0 or (used > allowed >= 0 and self._idle()):
             used = self._evict_down_to(allowed)
         self._until_walk -= 1
-        self._tally.write_text(f"{used + size * (used <= allowed)}\n")
+        self._tally.touch()
+        with self._tally.open("r+") as file:  # in place, since ext4 flushes a file that is emptied and written again
+            file.write(f"{used + size * (used <= allowed):20}\n")
         return used <= allowed
 
     def _tallied(self) -> int | None:
