@@ -152,9 +152,10 @@ def test_a_file_that_is_cached_under_its_digest_is_not_fetched_again(share, dst,
 def test_the_folder_is_not_walked_for_each_file(src, dst, monkeypatch, limit):
     converted(numbered(30), src, shard_size=1)
     looked_at, sizes_in = [], cache_room._sizes_in
-    monkeypatch.setattr(cache_room, "_sizes_in", lambda path: looked_at.extend(sizes := sizes_in(path)) or sizes)
+    monkeypatch.setattr(cache_room, "_sizes_in", lambda path: looked_at.extend(seen := sizes_in(path)) or seen)
     assert labels(readers.open(src, cache=dst, cache_limit=limit)) == list(range(30))
-    assert sum(cached(dst).values()) <= limit and len(looked_at) < 5 * len(snapshot(src))
+    sizes = {path.stat().st_ino: path.stat().st_size for path in dst.glob("*/train/*")}  # equal files are linked
+    assert sum(sizes.values()) <= limit and len(looked_at) < 5 * len(snapshot(src))
 
 
 def test_severalthat_share_a_folder_share_its_limit(share, dst):

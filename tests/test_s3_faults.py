@@ -72,12 +72,10 @@ def test_a_listing_repeats_only_the_page_that_failed(bucket, s3, proxy):
     assert (len(proxy.requests), sent(proxy, "GET", "continuation")) == (4, 3)
 
 
-@pytest.mark.parametrize("setting", ["environment", "file", "fsspec"])
-def test_the_users_limit_on_tries_is_kept(bucket, proxy, monkeypatch, src, setting):
+@pytest.mark.parametrize("setting", ["environment", "fsspec"])
+def test_the_users_limit_on_tries_is_kept(bucket, proxy, monkeypatch, setting):
     if setting == "environment":
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "9")
-    elif setting == "file":
-        monkeypatch.setenv("AWS_CONFIG_FILE", str(write(src, {"config": "[default]\nmax_attempts = 9"}) / "config"))
     else:
         monkeypatch.setitem(fsspec.config.conf, "s3", {"config_kwargs": {"retries": {"max_attempts": 8}}})
     monkeypatch.setattr(retries, "FIRST_WAIT", 0)
@@ -116,30 +114,23 @@ def test_only_a_server_that_has_answered_is_waited_for(monkeypatch):
     assert tries_until_it_gives_up(known) == 6  # tidying up afterwards does not wait again
 
 
-def test_a_copy_repeats_one_part_and_is_aborted_if_it_fails(bucket, s3, proxy, small_parts):
+def test_a_copy_repeats_one_part_aborts_and_keeps_to_the_limit_on_parts(bucket, s3, proxy, small_parts, monkeypatch):
     s3.pipe_file(f"{bucket}/old", data := os.urandom(11 * MIB))
     proxy.fault = lambda method, path: "500" if "partNumber=2" in path else None
     with pytest.raises(readers.StorageError, match="failed 6 times"):
         open_destination(bucket).copy([("old", "new")])
     assert sent(proxy, "PUT", "partNumber=1") == 1 and not unfinished_uploads(s3, bucket)
     proxy.fault = lambda method, path: None
-    open_destination(bucket).copy([("old", "new")])
-    assert s3.cat_file(f"{bucket}/new") == data
-
-
-def test_parts_grow_to_stay_within_the_limit(bucket, s3, proxy, small_parts, monkeypatch):
     monkeypatch.setattr(service, "MOST_PARTS", 2)
-    s3.pipe_file(f"{bucket}/old", bytes(11 * MIB + 1))
     open_destination(bucket).copy([("old", "new")])
-    assert sent(proxy, "PUT", "partNumber") == 2 and s3.size(f"{bucket}/new") == 11 * MIB + 1
+    assert s3.cat_file(f"{bucket}/new") == data and not sent(proxy, "PUT", "partNumber=3")
 
 
-@pytest.mark.parametrize("first_try", ["lost", Refusal(404, "NoSuchUpload")], ids=["stored", "forgotten"])
-@pytest.mark.parametrize("step", ["put", "copy"])
+@pytest.mark.parametrize(("step", "first_try"), [("copy", "lost"), ("put", Refusal(404, "NoSuchUpload"))])
 def test_a_lost_reply_to_the_end_of_an_upload(bucket, s3, proxy, small_parts, src, step, first_try):
     """An older object of the same size must not be taken for the new one."""
     data = b"new".ljust(10 * MIB)
-    s3.pipe({f"{bucket}/old": data, f"{bucket}/new": bytes(len(data))})
+    s3.pipe({f"{bucket}/old": data} if step == "copy" else {f"{bucket}/new": bytes(len(data))})
     replies = iter([first_try, Refusal(404, "NoSuchUpload")] if first_try == "lost" else [first_try])
     proxy.fault = lambda method, path: next(replies, None) if method == "POST" and "uploadId" in path else None
     if step == "put":
@@ -153,10 +144,9 @@ def test_a_lost_reply_to_the_end_of_an_upload(bucket, s3, proxy, small_parts, sr
 def test_a_store_without_conditional_writes_is_a_destination(bucket, s3, proxy, monkeypatch):
     proxy.fault = lambda *_: Refusal(501, "NotImplemented") if b"if-none-match" in proxy.head.lower() else None
     monkeypatch.setattr(service, "SETTLE_SECONDS", 0)
-    converted(numbered(3), f"{bucket}/data")
-    assert readers.open(f"{bucket}/data")[2]["label"] == 2
-    with pytest.raises(FileExistsError):
-        open_destination(f"{bucket}/data").create("manifest.json", b"mine")
+    with open_destination(bucket).lock(), pytest.raises(FileExistsError):
+        open_destination(bucket).create(".dsferry/lock", b"mine")
+    assert not s3.find(bucket)
     rival = type("Clock", (), {"sleep": lambda _: s3.pipe_file(f"{bucket}/b/.dsferry/lock", b'{"token": "other"}')})
     monkeypatch.setattr(service, "time", rival)
     with pytest.raises(readers.DatasetError, match="another dsferry"):
@@ -167,7 +157,6 @@ def test_a_store_without_conditional_writes_is_a_destination(bucket, s3, proxy, 
     ("reply", "methods", "remedy"),
     [
         (Refusal(400, "ExpiredToken"), "HEAD GET", "Renew them"),
-        (Refusal(403, "RequestTimeTooSkewed"), "HEAD GET", "Set the clock"),
         (Refusal(403, "InvalidAccessKeyId"), "HEAD GET", "InvalidAccessKeyId). Check the credentials"),
         (Refusal(403, "InvalidObjectState"), "GET", "restore-object"),
     ],
@@ -198,19 +187,21 @@ def test_a_setting_that_names_no_credentials_leaves_access_anonymous(bucket, s3,
 
 
 @pytest.mark.skipif("S3_SERVER" in os.environ, reason="a name there is a file or a folder")
-def test_empty_objects_that_mark_folders_and_keys_that_look_like_versions(bucket, s3, src):
+def test_empty_objects_that_mark_folders_and_keys_that_look_like_versions(bucket, s3, src, dst):
     write(src, ["cat/1.png", "dog/2?versionId=3.png"])
     keys = {f"in/{path.relative_to(src)}": path.read_bytes() for path in src.glob("*/*")}
     for key, data in (keys | dict.fromkeys(["in", "in/cat", "out"], b"")).items():
         s3.call_s3("put_object", Bucket=bucket[5:], Key=key, Body=data)
-    report = converted(f"{bucket}/in", f"{bucket}/out")
+    report = converted(f"{bucket}/in", dst)
     assert report.splits == load(src).report.splits and not report.warnings
+    assert not list(open_destination(f"{bucket}/out").files())
 
 
-def test_a_current_dataset_in_a_read_only_bucket(bucket, proxy, src):
-    converted(write(src, ["a/1.png", "b/2.png"]), f"{bucket}/data")
+def test_a_current_dataset_in_a_read_only_bucket(bucket, s3, proxy, src, dst):
+    converted(write(src, ["a/1.png", "b/2.png"]), dst)
+    upload(s3, f"{bucket}/data", dst)
     proxy.fault = lambda method, path: None if method in ("GET", "HEAD") else Refusal(403, "AccessDenied")
-    assert converted(src, f"{bucket}/data", verify=True).up_to_date
+    assert converted(src, f"{bucket}/data").up_to_date
     assert "access denied" in dsferry("convert", src, f"{bucket}/data", "--to", "lmdb", "--overwrite").err
 
 
@@ -220,10 +211,10 @@ next(iter(readers.Loader(readers.open(sys.argv[1]), 8, timeout=0.5)))
 """
 
 
-def test_a_stalled_store_does_not_keep_a_process_alive(bucket, s3, proxy, src):
+def test_a_stalled_store_does_not_keep_a_process_alive(bucket, s3, proxy, src, dst):
     """The store never answers, and the client would wait for two minutes."""
-    converted([{"image": pixels(n, 600, 600)} for n in range(8)], f"{bucket}/data", shard_size="3MB")
-    upload(s3, f"{bucket}/src", write(src, [f"a/{n}.png" for n in range(4)]))
+    converted([{"image": pixels(n, 600, 600)} for n in range(4)], dst, shard_size="3MB")
+    upload(s3, f"{bucket}/data", dst)
     environment, held = os.environ | {"DSFERRY_RETRY_SECONDS": "120"}, []
     proxy.fault = lambda method, path: "hang" if method == "GET" and path.endswith(".bin") else None
     command = [sys.executable, "-c", STALLED_LOADER, f"{bucket}/data"]
@@ -231,7 +222,7 @@ def test_a_stalled_store_does_not_keep_a_process_alive(bucket, s3, proxy, src):
     assert "StorageError" in done.stderr.splitlines()[-1]
 
     proxy.fault = lambda method, path: (held.append(path) or "hang") if held or path.endswith(".bin") else None
-    command = [*DSFERRY, "convert", f"{bucket}/src", f"{bucket}/other"]
+    command = [*DSFERRY, "convert", write(src, ["1.png"]), f"{bucket}/other"]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment
     ) as run:

@@ -56,7 +56,7 @@ class Client(WritableService):
         known = config.lookup(url.hostname)
         keys = [path for path in known.get("identityfile", []) if os.path.exists(path)]
         options = {"port": known.get("port", 22), "username": known.get("user"), "key_filename": keys or None}
-        options |= {"timeout": CONNECT_SECONDS} | fsspec.config.conf.get("sftp", {})
+        options |= {"timeout": CONNECT_SECONDS} | fsspec.config.conf.get("sftp", {}) | fsspec.config.conf.get("ssh", {})
         given = {"port": url.port, "username": unquote(url.username or ""), "password": unquote(url.password or "")}
         options |= {name: value for name, value in given.items() if value}
         client = paramiko.SSHClient()
