@@ -12,7 +12,7 @@ from readers import resample
 from readers.errors import DatasetError
 from readers.schema import Array, Batch
 from readers.transforms import boxes, moving, targets
-from readers.transforms.pixels import Pending, settled
+from readers.transforms.pixels import Pending, previewed, settled
 from readers.transforms.spatial import Fill, Spatial, Windowed
 from readers.transforms.steps import Context
 from readers.transforms.targets import Schema
@@ -96,7 +96,7 @@ class RandomCrop(Windowed):
         axes = self.axes(batch, schema)
         for name, axis in axes.items():
             if targets.is_mask(schema, name):
-                return settled(batch[name]), axis
+                return previewed(batch[name]), axis
         raise DatasetError(
             f"foreground= needs a mask, but none of {list(axes)} is one. Read the mask too, or convert with "
             "--field mask:mask=NAME."

@@ -112,7 +112,13 @@ class _Parts(Pending):
 
 
 def settled(column: Any, planar: bool = False) -> Any:
+    """The column's values. They may be made in its own memory, so it must not be used again."""
     return column.values(planar) if isinstance(column, Pending) else column
+
+
+def previewed(column: Any) -> Any:
+    """The values of a column that stays in use. They must not be changed."""
+    return replace(column, fresh=False).values() if isinstance(column, Pending) else column
 
 
 def settle(batch: Batch, planar: Collection[str] = ()) -> Batch:
