@@ -1,6 +1,7 @@
 """An array that lies in one run of bytes, compressed or not, as in idx, NIfTI and MATLAB files."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +14,6 @@ from convert.sources.files.blobs import Blob, ContentError, RawArray
 from convert.sources.files.scratch import new_file
 from convert.values.columns import Column
 from readers.errors import DatasetError, storage_error
-from readers.loading.prefetch import prefetch
 from readers.schema import Array, Indices, Values
 
 GZIP = b"\x1f\x8b\x08"
@@ -67,11 +67,10 @@ def to_scratch(name: str, blocks: Iterable[Any], scratch: str) -> Blob:
     path = new_file(scratch)
     try:
         with open(path, "wb") as file:
-            # One thread writes them in order, while this one makes the next.
-            size = sum(prefetch(file.write, blocks, 1, ahead=4))
+            file.writelines(blocks)
     except OSError as error:
         raise storage_error(path, error) from None
-    return Blob(name, path, size)
+    return Blob(name, path, os.path.getsize(path))
 
 
 def cast(dtype: np.dtype[Any], values: Any) -> Array:
