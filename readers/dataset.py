@@ -16,6 +16,7 @@ import numpy as np
 from readers import folds
 from readers.blocks import SMALLEST_VALUE
 from readers.errors import DamagedError, DatasetError
+from readers.overridable import overridable
 from readers.rendering import Files, decode_all
 from readers.schema import Array, Batch, Field, Indices, Values, label_field
 from readers.shards import SplitReader
@@ -143,7 +144,7 @@ class Dataset(SampleSource):
         field = label_field(self._schema.values()) or self._schema.get("label")
         return None if field is None or field.classes is None else list(field.classes)
 
-    @property
+    @overridable
     def class_to_idx(self) -> dict[str, int] | None:
         """Each class's id by its name, or None if the names are not known."""
         return None if self.classes is None else {name: number for number, name in enumerate(self.classes)}

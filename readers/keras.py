@@ -29,6 +29,9 @@ class KerasDataset(keras.utils.PyDataset):
     and `max_queue_size` tell it.
     """
 
+    # While `fit` runs epochs of `steps_per_epoch`: how many batches of the endless stream came before the next.
+    _taken: int | None = None
+
     def __init__(
         self,
         dataset: Readable,
@@ -46,8 +49,6 @@ class KerasDataset(keras.utils.PyDataset):
         super().__init__(workers=workers, use_multiprocessing=use_multiprocessing, max_queue_size=max_queue_size)
         self._loader = KerasLoader(dataset, batch_size, **options)
         self._epoch = 0
-        # While `fit` runs epochs of `steps_per_epoch`: how many batches of the endless stream came before the next.
-        self._taken: int | None = None
 
     @property
     def transform(self) -> Any:

@@ -12,6 +12,7 @@ from readers.dataset import Dataset
 from readers.loading.feed import Adapter
 from readers.loading.layout import AsDict, Layout, tuple_fields
 from readers.loading.loader import Readable
+from readers.overridable import overridable
 from readers.rendering import channels_first
 from readers.schema import Array, Batch, Field, label_field
 from readers.source import not_a_dataset
@@ -119,6 +120,9 @@ class TorchDataset(torch.utils.data.Dataset):
     One from torchvision.transforms.v2 gets masks and boxes as such, and so moves them with the image.
     """
 
+    # Whether `transforms` was given. A subclass may keep something of its own in an attribute of that name.
+    _is_joint = False
+
     def __init__(
         self,
         dataset: Dataset,
@@ -132,12 +136,10 @@ class TorchDataset(torch.utils.data.Dataset):
             raise not_a_dataset(dataset, "TorchDataset")
         for given in (transform, target_transform, transforms):
             _check_takes_samples(given)
-        # A subclass may keep something of its own in an attribute called `transforms`.
-        self._is_joint = transforms is not None
         if transforms is not None:
             if transform is not None or target_transform is not None:
                 raise ValueError("give either transforms, or transform and target_transform")
-            self.transforms = transforms
+            self.transforms, self._is_joint = transforms, True
         self.dataset, self.transform, self.target_transform = dataset, transform, target_transform
         self._names = tuple_fields(dataset, fields)
         if target_transform and len(self._names) < 2:
@@ -152,7 +154,7 @@ class TorchDataset(torch.utils.data.Dataset):
         """The class names, or None if they are not known."""
         return self.dataset.classes
 
-    @property
+    @overridable
     def class_to_idx(self) -> dict[str, int] | None:
         """Each class's id by its name, or None if the names are not known."""
         return self.dataset.class_to_idx
@@ -233,6 +235,9 @@ class TorchLoader(AcceleratedLoader):
         channels_last: give images torch.channels_last strides, which saves a copy. Their shape is the same.
     """
 
+    _as_dict: AsDict = False
+    _ring: Ring | None = None
+
     def __init__(
         self,
         dataset: Readable,
@@ -245,7 +250,6 @@ class TorchLoader(AcceleratedLoader):
     ) -> None:
         self._as_dict, self._contiguous = as_dict, not channels_last
         self._device = None if device is None else torch.device(device)
-        self._ring: Ring | None = None
         super().__init__(dataset, batch_size, **options)
 
     def _check_steps(self, steps: list[Transform]) -> None:

@@ -3,7 +3,9 @@
 That release wrote tests/release_1_0/. Never write those files again: they stand for users' datasets and checkpoints.
 """
 
+import functools
 import json
+import pickle
 import tarfile
 from pathlib import Path
 
@@ -84,3 +86,63 @@ def corners(folder, steps, ragged):
 @pytest.mark.parametrize("name", STEPS)
 def test_a_seed_gives_the_same_crops_and_flips(name, ragged, dst):
     assert corners(dst, STEPS[name], ragged) == json.loads((FOLDER / "crops.json").read_text())[name][ragged]
+
+
+@pytest.fixture(scope="module")
+def ten(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ten") / "data"
+    converted([{"image": np.arange(n, n + 64, dtype=np.uint8).reshape(8, 8), "label": n} for n in range(10)], folder)
+    return readers.open(folder)
+
+
+def labels(loader):
+    return [label for batch in loader for label in batch["label"].tolist()]
+
+
+def test_pickled_loaders_and_steps_go_on_as_they_would_have(ten):
+    """The file has the objects, with a mark in the dataset's place, and then what that release got from them."""
+    need("torch")
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, _):
+            return ten
+
+    with (FOLDER / "loaders.pickle").open("rb") as file:
+        objects, expected = Unpickler(file).load(), pickle.load(file)
+    assert objects["samples"][3][1] == 3
+    for name, loader in objects["loaders"].items():
+        found = {"state": loader.state_dict(), "epoch": loader.epoch}
+        batches = [batch.values() if isinstance(batch, dict) else batch for batch in loader]
+        assert found | {"batches": [[column.tolist() for column in batch] for batch in batches]} == expected[name]
+
+
+def test_a_loaders_dataset_and_ranks_can_be_set(ten):
+    loader = readers.Loader(ten, 2)
+    loader.dataset = ten.subset([9, 8, 7, 6])
+    assert labels(loader) == [9, 8, 7, 6]
+    loader.rank, loader.world_size = 1, 2
+    assert labels(loader) == [7, 6]
+    with pytest.raises(TypeError, match="weights"):
+        readers.Loader(ten, 2, shuffle=True, weights="balanced").dataset = ten.subset([0])
+
+
+def test_a_program_may_add_the_attributes_that_torch_users_expect(ten):
+    need("torch")
+    from readers.torch import TorchDataset, TorchLoader
+
+    loader, own = TorchLoader(ten, 2), {"cat": 0}
+    owners = [(loader, name) for name in ("sampler", "batch_sampler", "generator")]
+    for owner, name in [*owners, (TorchDataset(ten), "class_to_idx"), (ten.subset([0]), "class_to_idx")]:
+        setattr(owner, name, own)
+        assert getattr(owner, name) is own
+
+
+def test_a_decorator_may_supply_a_functions_second_argument(ten):
+    def shifted(batch, amount):
+        return batch | {"label": batch["label"] + amount}
+
+    @functools.wraps(shifted)
+    def by_ten(batch):
+        return shifted(batch, 10)
+
+    assert labels(readers.Loader(ten, 5, transform=by_ten)) == list(range(10, 20))

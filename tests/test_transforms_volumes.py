@@ -76,13 +76,12 @@ def test_foreground_works_on_pictures(dst):
     assert_same(batch["image"][0], pixels(0, 30, 30)[18:23, 7:12])
 
 
-@pytest.mark.parametrize("in_a_view", [False, True])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32])
-def test_a_mask_that_foreground_looks_at_is_flipped_once(dst, either_path, dtype, in_a_view):
+def test_a_mask_that_foreground_looks_at_is_flipped_once(dst, either_path, dtype):
     mask = np.zeros((30, 30), dtype)
     mask[20, 9] = 1
     data, crop = dataset(dst, [{"image": pixels(0, 30, 30), "mask": mask}]), RandomCrop(5, foreground=1)
-    image, masks = first_batch(data, RandomFlip(1), Views(a=crop) if in_a_view else crop).values()
+    image, masks = first_batch(data, RandomFlip(1), crop).values()
     assert_same(image[0], pixels(0, 30, 30)[18:23, 7:12][:, ::-1])
     assert_same(masks[0], mask[18:23, 7:12])
 

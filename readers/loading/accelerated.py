@@ -11,6 +11,7 @@ from readers.loading import drivers
 from readers.loading.cursor import Progress
 from readers.loading.feed import Request
 from readers.loading.loader import Loader
+from readers.overridable import overridable
 
 
 class AcceleratedLoader(Loader):
@@ -40,7 +41,7 @@ class AcceleratedLoader(Loader):
     def _is_accelerate_prepared(self, _: bool) -> None:
         """`prepare` ends by setting it."""
 
-    @property
+    @overridable
     def generator(self) -> Any:
         """For the DataLoader that `skip_first_batches` builds, which would otherwise draw from torch's own."""
         return torch.Generator()

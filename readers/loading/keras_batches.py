@@ -17,6 +17,9 @@ from readers.transforms.steps import Transform
 class KerasLoader(Loader):
     """Yields `(x,)`, `(x, y)` or `(dict of inputs, y)`: Keras would take a third element for sample weights."""
 
+    _as_dict: AsDict = False
+    _was_given_world = False
+
     def __init__(
         self, dataset: Readable, batch_size: int | None = None, *, as_dict: AsDict = False, **options: Any
     ) -> None:
@@ -24,11 +27,11 @@ class KerasLoader(Loader):
         self._was_given_world = options.get("world_size") is not None or options.get("rank") is not None
         super().__init__(dataset, batch_size, **options)
 
-    @property
+    @property  # type: ignore[misc]
     def rank(self) -> int:
         return super().rank if self.world_size > 1 else 0
 
-    @property
+    @property  # type: ignore[misc]
     def world_size(self) -> int:
         """1 where Keras deals the batches out to its processes itself."""
         if keras_shard()[1] == 1:

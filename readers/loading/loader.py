@@ -10,8 +10,9 @@ from readers.errors import DatasetError
 from readers.loading.cursor import Cursor, Progress, place_in
 from readers.loading.feed import Adapter, Feed, Request
 from readers.loading.local import LocalFeed
+from readers.loading.old_pickles import upgraded
 from readers.loading.order import Schedule
-from readers.loading.ranks import Place
+from readers.loading.ranks import Ranks
 from readers.loading.stats import LoaderStats
 from readers.loading.trainers import DrivenByTrainers
 from readers.loading.weights import Weighting
@@ -81,16 +82,19 @@ class Loader(DrivenByTrainers):
         )
         self.stats = LoaderStats()
         self._fields, self._warn_after, self._timeout = fields, warn_after, timeout
-        self._cursor, self._place = Cursor(), Place(rank, world_size)
+        self._cursor, self._ranks = Cursor(), Ranks(rank, world_size)
         if isinstance(dataset, Loader):
             self._stand_in_for(dataset, rank is None and world_size is None)
         self.transform = transform
         len(self._schedule(0))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if "feed" in state else upgraded(state))
+
     def _stand_in_for(self, other: "Loader", keeps_ranks: bool) -> None:
         """Be `other` in another form: both have one cursor and one set of counters. Options given here come first."""
         self._cursor, self.stats = other._cursor, other.stats
-        self._place = other._place if keeps_ranks else self._place
+        self._ranks = other._ranks if keeps_ranks else self._ranks
         self._fields = other._fields if self._fields is None else self._fields
         self._timeout = self._timeout or other._timeout
         self._warn_after = other._warn_after if self._warn_after == _WARN_AFTER else self._warn_after
@@ -99,6 +103,10 @@ class Loader(DrivenByTrainers):
     def dataset(self) -> Any:
         """What the loader was given to read."""
         return self.feed.source if isinstance(self.feed, LocalFeed) else self.feed
+
+    @dataset.setter
+    def dataset(self, dataset: SampleSource) -> None:
+        self._local_feed("dataset").change_source(dataset)
 
     @property
     def batch_size(self) -> int:
@@ -131,12 +139,20 @@ class Loader(DrivenByTrainers):
     @property
     def rank(self) -> int:
         """This process's number among those that share each epoch."""
-        return self._place.rank
+        return self._ranks.rank
+
+    @rank.setter
+    def rank(self, rank: int) -> None:
+        self._ranks.given_rank = rank
 
     @property
     def world_size(self) -> int:
         """How many processes share each epoch."""
-        return self._place.world_size
+        return self._ranks.world_size
+
+    @world_size.setter
+    def world_size(self, size: int) -> None:
+        self._ranks.given_world_size = size
 
     @property
     def threads(self) -> int:
@@ -232,7 +248,7 @@ class Loader(DrivenByTrainers):
         return Schedule(len(self.feed), start, self.feed.batch_size, self.world_size, self.feed.drop_last)
 
     def _request(self, epoch: int, schedule: Schedule, steps: range) -> Request:
-        self._place.warn_of_doubt()
+        self._ranks.warn_of_doubt()
         adapter = self._adapter(self._steps)
         return Request(int(epoch), schedule, self.rank, steps, adapter, self._warn_after, self._timeout)
 

@@ -84,6 +84,11 @@ class LocalFeed(Feed):
 
             self._pool = Pool()
 
+    def change_source(self, source: SampleSource) -> None:
+        if self._weights:
+            raise TypeError("a loader's weights belong to its dataset. Make a new loader for another.")
+        self.source, self.path, self.split = source, source.path, source.split
+
     @property
     def schema(self) -> dict[str, Field]:
         return self.source.schema

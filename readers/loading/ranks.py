@@ -33,11 +33,11 @@ class _Found(NamedTuple):
     world_size: int
 
 
-class Place:
+class Ranks:
     """A rank and a world size. What was not given is looked up when it is needed, since trainers set it up late."""
 
     def __init__(self, rank: int | None, world_size: int | None) -> None:
-        self._rank, self._world_size = rank, world_size
+        self.given_rank, self.given_world_size = rank, world_size
         self._found = _from_torch() or _from_launcher()
         self._has_warned = False
         if rank is not None or world_size is not None:
@@ -45,17 +45,18 @@ class Place:
 
     @property
     def world_size(self) -> int:
-        return self._look_up().world_size if self._world_size is None else self._world_size
+        return self._look_up().world_size if self.given_world_size is None else self.given_world_size
 
     @property
     def rank(self) -> int:
         size = self.world_size
-        rank = self._rank if self._rank is not None else 0 if size == 1 else self._look_up().rank
-        return _check(rank, size)
+        if self.given_rank is not None:
+            return _check(self.given_rank, size)
+        return 0 if size == 1 else _check(self._look_up().rank, size)
 
     def warn_of_doubt(self) -> None:
         """The tasks of a Slurm job may be the ranks of one run, or as many runs that each want all the samples."""
-        if self._has_warned or self._world_size is not None or self._found or "SLURM_PROCID" not in os.environ:
+        if self._has_warned or self.given_world_size is not None or self._found or "SLURM_PROCID" not in os.environ:
             return
         tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS") or 1
         if tasks > 1:

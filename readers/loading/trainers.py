@@ -8,6 +8,7 @@ from typing import Any
 from readers.loading import drivers
 from readers.loading.cursor import Cursor
 from readers.loading.order import Schedule
+from readers.overridable import overridable
 
 
 class DrivenByTrainers(ABC):
@@ -29,7 +30,7 @@ class DrivenByTrainers(ABC):
     @abstractmethod
     def _schedule(self, start: int) -> Schedule: ...
 
-    @property
+    @overridable
     def sampler(self) -> "_Steps":
         """For trainers, which set the epoch through it."""
         return _Steps(self)

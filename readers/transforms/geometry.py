@@ -60,6 +60,8 @@ class RandomCrop(Windowed):
     a random point where the mask is not 0.
     """
 
+    foreground: float = 0
+
     def __init__(
         self,
         size: Size,
@@ -177,6 +179,8 @@ class RandomFlip(Spatial):
 
     `axis` counts a picture's two axes or a volume's three, and never the channels.
     """
+
+    axis: int | None = None
 
     def __init__(
         self, p: float = 0.5, *, vertical: bool = False, axis: int | None = None, fields: Sequence[str] | None = None

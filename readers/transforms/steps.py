@@ -201,8 +201,10 @@ def _check_count(step: Step, batch: Batch, context: Context) -> None:
 
 def _takes_generators(function: Callable[..., Any]) -> bool:
     try:
+        # A decorator may supply the second argument itself.
+        inspect.signature(function, follow_wrapped=False).bind_partial(None, None)
         parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # some built-in functions do not say
+    except (TypeError, ValueError):  # ValueError: some built-in functions do not say
         return False
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(positional) > 1 and positional[1].default is inspect.Parameter.empty
