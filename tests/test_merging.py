@@ -130,3 +130,26 @@ def test_classes_sets_the_ids(src, dst, tmp_path, text):
     assert readers.open(dst).column("label").tolist() == [1, 0, 2]
     assert "lacks the source's classes 'n0'" in refusal(src, classes=tmp_path / "two.txt")
     assert "run from 2 to 2" in refusal([{"x": 0.5, "label": 2}], classes=tmp_path / "two.txt")
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "ids"),
+    [([0, 1, 2], [1, 2], [0, 1, 2, 1, 2]), ([1, 2, 3], [2, -1], [0, 1, 2, 1, -1])],
+)
+def test_a_number_is_the_same_class_in_every_split(tmp_path, train, test, ids):
+    source = {name: [{"x": 0.5, "label": n} for n in own] for name, own in (("train", train), ("test", test))}
+    loaded = load(source, classes=write(tmp_path, {"names.txt": "1\n2\n3\n"}) / "names.txt")
+    assert loaded["train"]["label"] + loaded["test"]["label"] == ids
+
+
+def test_the_classes_of_mask_files_are_not_renamed(src, tmp_path):
+    write(src, {"i/1.png": None, "m/1.png": encode(pixels(0, channels=()) % 2)})
+    recipe = """
+        samples = [{ match = "i/{id}.png" }]
+        join = [{ match = "m/{id}.png", field = "mask", kind = "mask" }]
+        fields.mask.classes = ["sky", "road"]
+    """
+    write(tmp_path, {"turned.txt": "road\nsky\n", "longer.txt": "sky\nroad\ncar\n"})
+    assert "Keep 'sky', 'road' first" in refusal(src, recipe=recipe, classes=tmp_path / "turned.txt")
+    longer = load(src, recipe=recipe, classes=tmp_path / "longer.txt").datasets["train"]
+    assert longer.schema["mask"].classes == ("sky", "road", "car")

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from convert.values import labels, words
+from convert.values.classes import looked_up
 from convert.values.columns import Converted, Entry, Source, Split
-from convert.values.conversions import each
 from readers.errors import DatasetError
-from readers.schema import Field, Values
+from readers.schema import Field
 from readers.text import listed
 
 
@@ -99,15 +98,6 @@ def _placed(entry: Entry, split: Split) -> Entry:
     return entry
 
 
-def _renumbered(ids: list[int], values: Values) -> Values:
-    def renumber(value: Any) -> Any:
-        if np.ndim(value):
-            return np.array(list(map(renumber, value)), np.int64)
-        return ids[value] if 0 <= value < len(ids) else value
-
-    return each(renumber, values)
-
-
 def _sharing(entry: Entry, maps: set[tuple[str, ...] | None]) -> Entry:
     """A label with the one class map of all splits, renumbered where they came with different `maps`."""
     field, column = entry
@@ -122,5 +112,6 @@ def _sharing(entry: Entry, maps: set[tuple[str, ...] | None]) -> Entry:
     classes = named[0] if len(named) == 1 else tuple(sorted(names))
     numbers = ids or {name: number for number, name in enumerate(classes)}
     if field.classes is not None:
-        column = Converted(column, partial(_renumbered, [numbers[name] for name in field.classes]))
+        places = np.array([numbers[name] for name in field.classes], np.int64)
+        column = Converted(column, partial(looked_up, np.arange(len(places)), places))
     return replace(field, classes=None if ids else classes), column

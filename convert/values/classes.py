@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from convert.values import labels
-from convert.values.columns import Bad, Column, Converted, Entry, Source, Split
+from convert.values.columns import Bad, Column, Concatenated, Converted, Entry, Source, Split
 from convert.values.conversions import each
+from readers.errors import DatasetError
 from readers.schema import Array, Field, Values
+from readers.text import listed
 
 # By field, the class names in the order of their ids.
 Classes = Mapping[str, Sequence[str]]
@@ -36,23 +38,49 @@ def with_classes(source: Source, known: Classes) -> Source:
     lists = {name: tuple(classes) for name, classes in known.items()}
     for field in (field for split in source.splits.values() for field in split.fields if field.name in lists):
         lists[field.name] = extended(lists[field.name], field.classes or ())
-    splits = {
-        name: Split.of(renumbered(own, lists[own[0].name]) if own[0].name in lists else own for own in split.entries())
-        for name, split in source.splits.items()
-    }
-    return replace(source, splits=splits)
+    splits = {name: split.by_name() for name, split in source.splits.items()}
+    for name, classes in lists.items():
+        having = [entries for entries in splits.values() if name in entries]
+        for entries, entry in zip(having, under_classes([entries[name] for entries in having], classes), strict=True):
+            entries[name] = entry
+    return replace(source, splits={name: Split.of(entries.values()) for name, entries in splits.items()})
 
 
-def renumbered(entry: Entry, classes: tuple[str, ...]) -> Entry:
-    """The same labels under `classes`, which must have all of the field's own."""
+def under_classes(parts: Sequence[Entry], classes: tuple[str, ...]) -> list[Entry]:
+    """The parts of one field with the ids of `classes`, which must have all of their own.
+
+    Plain numbers are the classes that are called so, or failing that, ids. A number means the same in every part.
+    """
+    plain = [column for field, column in parts if _is_plain(field)]
+    numbers = _numbers_in(Concatenated(plain))
+    named = numbers if "-1" in classes else numbers[numbers != -1]
+    if set(map(str, named.tolist())) <= set(classes):
+        look_up = partial(looked_up, named, _places(list(map(str, named.tolist())), classes))
+        parts = [(field, Converted(column, look_up) if _is_plain(field) else column) for field, column in parts]
+    else:
+        labels.expect_in_range(int(numbers[0]), int(numbers[-1]), classes, f"the field {parts[0][0].name!r}")
+    return [_renumbered(entry, classes) for entry in parts]
+
+
+def _is_plain(field: Field) -> bool:
+    return field.kind == "label" and field.classes is None
+
+
+def _renumbered(entry: Entry, classes: tuple[str, ...]) -> Entry:
     field, column = entry
     if field.classes is None:
-        return _named(entry, classes) if field.kind == "label" else entry
+        return (replace(field, classes=classes), column) if _is_plain(field) else entry
     if is_multi_hot(field) and field.classes != classes:
         spread = partial(_spread, _places(field.classes, classes), len(classes))
         return with_more_classes(field, classes), Converted(column, partial(each, spread))
     if classes[: len(field.classes)] != field.classes:
-        column = Converted(column, partial(_looked_up, np.arange(len(field.classes)), _places(field.classes, classes)))
+        places = _places(field.classes, classes)
+        if field.is_blob or not np.array_equal(places.astype(field.stored_dtype), places):
+            raise DatasetError(
+                f"{field.name!r} ({field.describe()}) cannot hold the new ids of its classes. "
+                f"Keep {listed(field.classes)} first and in that order, or change the ids with --map."
+            )
+        column = Converted(column, partial(looked_up, np.arange(len(places)), places))
     return replace(field, classes=classes), column
 
 
@@ -65,17 +93,6 @@ def _places(names: Sequence[str], classes: Sequence[str]) -> Array:
     return np.array([places[labels.composed(name)] for name in names], np.int64)
 
 
-def _named(entry: Entry, classes: tuple[str, ...]) -> Entry:
-    """Plain numbers are the classes that are called so, or failing that, ids."""
-    field, column = entry
-    numbers = _numbers_in(column)
-    if {str(number) for number in numbers.tolist()} <= set(classes):
-        column = Converted(column, partial(_looked_up, numbers, _places(list(map(str, numbers.tolist())), classes)))
-    else:
-        labels.expect_in_range(int(numbers[0]), int(numbers[-1]), classes, f"the field {field.name!r}")
-    return replace(field, classes=classes), column
-
-
 def _numbers_in(column: Column) -> Array:
     found = np.empty(0, np.int64)
     for first in range(0, len(column), 1 << 16):
@@ -85,7 +102,7 @@ def _numbers_in(column: Column) -> Array:
     return found
 
 
-def _looked_up(old: Array, new: Array, values: Values) -> Values:
+def looked_up(old: Array, new: Array, values: Values) -> Values:
     """Each of the sorted `old` numbers becomes its `new` one. Others, such as -1 for no label, stay."""
 
     def look_up(ids: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import readers
-from convert.values.classes import extended, renumbered
+from convert.values.classes import extended, under_classes
 from convert.values.columns import Concatenated, Entry, Selected, label
 from readers.digests import bytes_digest
 from readers.errors import DatasetError
@@ -142,7 +142,7 @@ class Insides:
         for own in fields.values():
             classes = extended(classes, own.classes or ())
         shares = {number: np.flatnonzero(owners == number) for number in fields}
-        parts = [renumbered((fields[number], Selected(column, share)), classes) for number, share in shares.items()]
+        parts = under_classes([(fields[number], Selected(column, share)) for number, share in shares.items()], classes)
         self._stamps.append(bytes_digest(owners.tobytes() + ascii(fields).encode()))
         order = np.concatenate(list(shares.values())).argsort()
         return replace(parts[0][0], role=role), Selected(Concatenated([own for _, own in parts]), order)
