@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from convert.declarations import DECLARATIONS, SOURCE_KINDS, Declared
+from convert.declarations import DECLARATIONS, Declared
 from readers.errors import DatasetError
 from readers.formats import FORMATS
 from readers.schema import KINDS
 from readers.storage.store import Store
 from readers.storage.urls import redact
 from readers.text import listed, parse_size
-
-__all__ = ["SOURCE_KINDS", "Options", "Pick", "flag"]
 
 
 class Pick(NamedTuple):

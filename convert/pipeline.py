@@ -76,7 +76,7 @@ def run(src: SourceSpec, dst: str | os.PathLike[str], options: Options, observer
             raise denied
 
         source = _open_source(origin, recorder)
-        intent = journal.Intent(origin.stamp(), options.recorded(), recipe=origin.recipe)
+        intent = journal.Intent(origin.stamp(), options.recorded(), recipe=origin.recipe, classes=origin.classes_stamp)
         with _source_at_rest(destination, origin):
             written = write_shards(source, options, intent, destination, scratch, recorder)
         for message in written.warnings():

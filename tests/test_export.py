@@ -106,3 +106,11 @@ def test_it_replaces_nothing_and_needs_pictures(src, dst, tmp_path):
     with pytest.raises(readers.DatasetError, match="needs a field of image files"):
         convert.convert([{"x": 0.5}], tmp_path / "none", "images")
     assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize("other", [np.float32(1.5), np.zeros(3, np.int32)])
+def test_a_field_that_differs_between_splits_is_refused(dst, tmp_path, other):
+    converted({"train": [{"image": pixels(0), "v": np.int32(1)}], "test": [{"image": pixels(1), "v": other}]}, dst)
+    assert "array int32 in 'train' and" in dsferry("convert", dst, tmp_path / "out", "--to=images").err
+    assert dsferry("convert", dst, tmp_path / "out", "--to=images", "--field=image").code == 0
+    assert "is not empty" in dsferry("convert", dst, write(tmp_path / "b", {"train/.DS_Store": ""}), "--to=images").err

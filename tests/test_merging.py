@@ -1,11 +1,12 @@
 """Merging datasets, --labels on a converted one, and --classes."""
 
+import h5py
 import numpy as np
 import pytest
 
 import convert
 import readers
-from tests.support import converted, dsferry, encode, load, pixels, refusal, stored_samples, write
+from tests.support import converted, dsferry, encode, h5, load, pixels, refusal, stored_samples, write
 
 
 def pictures(folder, *names):
@@ -123,6 +124,7 @@ def test_classes_sets_the_ids(src, dst, tmp_path, text):
     converted(pictures(src, "n3/1.png", "n7/2.png"), dst, classes=names)
     assert readers.open(dst).column("label").tolist() == [2, 1] and len(readers.open(dst).classes) == 4
     assert convert.verify(dst, src).ok and converted(src, dst, classes=names).up_to_date
+    assert f"classes={str(names)!r}" in dsferry("inspect", src, "--classes", names).out
     assert not converted(
         src, dst, classes=write(tmp_path, {"two.txt": "n7\nn3"}) / "two.txt", overwrite=True
     ).up_to_date
@@ -153,3 +155,12 @@ def test_the_classes_of_mask_files_are_not_renamed(src, tmp_path):
     assert "Keep 'sky', 'road' first" in refusal(src, recipe=recipe, classes=tmp_path / "turned.txt")
     longer = load(src, recipe=recipe, classes=tmp_path / "longer.txt").datasets["train"]
     assert longer.schema["mask"].classes == ("sky", "road", "car")
+
+
+def test_attributes_that_differ_get_a_warning(tmp_path):
+    for unit in ("mm", "cm"):
+        with h5py.File(h5(tmp_path / f"{unit}.h5", {"x": np.zeros((3, 4)), "y": np.arange(3)}), "a") as file:
+            file.attrs.update(unit=unit, site="north")
+        converted(tmp_path / f"{unit}.h5", tmp_path / unit)
+    loaded = load([tmp_path / "mm", tmp_path / "cm"])
+    assert "attributes 'unit';" in loaded.warnings and loaded.datasets["train"].attributes["unit"] == "mm"

@@ -324,7 +324,7 @@ def test_a_dataset_that_no_guess_gives_is_refused(src, dst):
     converted(photos(src, range(8)), dst, recipe=recipe)
     as_release_1_0(dst)
     result = dsferry("update", dst, photos(src, [8]))
-    assert result.code == 2 and "none gives its samples" in result.err
+    assert result.code == 2 and "no reading of" in result.err
     assert updated(dst, recipe=recipe) == {"added": 1}
 
 
@@ -339,3 +339,32 @@ def test_overwrite_warns_of_samples_that_change_split(src, dst):
     assert moved and warning.startswith(f"{moved} samples changed split") and "dsferry update" in warning
     assert updated(dst.with_name("copy")) == {"removed": 1} and splits(dst.with_name("copy")).items() < before.items()
     assert not converted(src, dst, "lmdb", split="val=0.2", overwrite=True).warnings
+
+
+@pytest.mark.parametrize("first", ["guessed", "dsferry.toml", "--recipe"])
+def test_an_edit_to_the_sources_own_recipe_is_followed_unless_one_was_given(src, dst, first):
+    outer, inner = (f'[[samples]]\nmatch = "{folders}/*.png"\n' for folders in ("{label}/*", "*/{label}"))
+    write(src, ["a/x/1.png", "a/y/2.png", "b/x/3.png"])
+    if first == "dsferry.toml":
+        write(src, {"dsferry.toml": outer})
+    converted(src, dst, recipe=outer if first == "--recipe" else None)
+    convert.update(dst, write(src, {"b/y/4.png": encode(pixels(4))}))
+    updated(dst, write(src, {"dsferry.toml": inner}))
+    assert "".join(sample.label for sample in stored_samples(dst)) == ("aabb" if first == "--recipe" else "xyxy")
+
+
+def test_the_command_with_classes_is_up_to_date_after_an_update(src, dst, tmp_path):
+    names = write(tmp_path, {"names.txt": "dog\ncat\n"}) / "names.txt"
+    converted(photos(src, range(4)), dst, classes=names)
+    assert updated(dst, photos(src, [4])) == {"added": 1}
+    assert converted(src, dst, classes=names).up_to_date
+    assert "other --classes" in dsferry("convert", src, dst).err
+
+
+@pytest.mark.parametrize("table", ["src/t.csv", "t.csv"])
+def test_a_new_recipe_settles_what_the_stored_flags_did(src, dst, tmp_path, table):
+    write(tmp_path, {"src/1.png": None, "src/2.png": None, table: "file,a,b\n1.png,x,q\n2.png,y,p\n"})
+    converted(src, dst, labels=tmp_path / table, label_column="a", from_="images")
+    recipe = dsferry("inspect", src, "--labels", tmp_path / table, "--label-column=b", "--recipe").out
+    updated(dst, recipe=recipe, allow_removal=True)
+    assert [sample.label for sample in stored_samples(dst)] == ["q", "p"]

@@ -11,8 +11,8 @@ from convert.changes.pairing import Aspect, Lookup, aspect_of, row_hashes
 from convert.changes.parts import Part
 from convert.changes.versions import sample_versions
 from convert.options import Options
-from convert.prepare.batch import Preparation, Prepared, add_losses, decodes, prepare
-from convert.prepare.log import Losses
+from convert.prepare.batch import Preparation, Prepared, decodes, prepare
+from convert.prepare.log import Losses, add_losses
 from convert.progress import Recorder
 from convert.reports import Skipped
 from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES, DECODED_BATCH

@@ -1,10 +1,9 @@
 """The reports of `diff` and `update`, as text."""
 
 from convert.cli.printing import say, table
+from convert.cli.reports import MOST_SHOWN, skipped
 from convert.reports import Change, Changes, UpdateReport
 from readers.text import counted
-
-_MOST_SHOWN = 10
 
 
 def _row(change: Change) -> list[str]:
@@ -16,9 +15,9 @@ def _row(change: Change) -> list[str]:
 def _list(changes: Changes) -> None:
     rows = []
     for kind, count in changes.counts.items():
-        rows += [_row(change) for change in changes.samples if change.kind == kind][:_MOST_SHOWN]
-        if count > _MOST_SHOWN:
-            rows.append([kind, "", f"and {count - _MOST_SHOWN:,} more", ""])
+        rows += [_row(change) for change in changes.samples if change.kind == kind][:MOST_SHOWN]
+        if count > MOST_SHOWN:
+            rows.append([kind, "", f"and {count - MOST_SHOWN:,} more", ""])
     table(rows)
     for line in changes.classes + changes.schema:
         say(f"  {line}")
@@ -41,13 +40,10 @@ def update(report: UpdateReport) -> None:
         say(f"{report.destination} is up to date.")
     else:
         _list(report.changes)
-        shards = f"{counted(report.written_shards, 'shard')} to write, {report.kept_shards:,} kept"
+        totals, written, kept = _totals(report.changes), counted(report.written_shards, "shard"), report.kept_shards
         if report.dry_run:
-            say(f"Would update {report.destination}: {_totals(report.changes)}; {shards}.")
+            say(f"Would update {report.destination}: {totals}; {written} to write, {kept:,} kept.")
         else:
-            shards = shards.replace("to write", "written")
-            say(f"Updated {report.destination} in {report.seconds:.1f} s: {_totals(report.changes)}; {shards}.")
+            say(f"Updated {report.destination} in {report.seconds:.1f} s: {totals}; {written} written, {kept:,} kept.")
         table([[name, counted(size, "sample")] for name, size in report.sizes.items()])
-    if report.skipped:
-        say(f"Skipped {counted(len(report.skipped), 'bad sample')}:")
-        table([[item.split, item.key or f"sample {item.index}", item.reason] for item in report.skipped[:_MOST_SHOWN]])
+    skipped(report.skipped)

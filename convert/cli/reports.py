@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from convert.cli.printing import code, say, table
 from convert.commands.snippets import with_readers
-from convert.reports import ConvertReport, Problem, VerifyReport
+from convert.reports import ConvertReport, Problem, Skipped, VerifyReport
 from readers.errors import DatasetError
 from readers.schema import Field
 from readers.storage.urls import redact
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from convert.commands.jobs import Outcome
     from convert.commands.tune import Tuning
 
-_MOST_SHOWN = 10
+MOST_SHOWN = 10
 _MOST_CLASSES = 12
 
 
@@ -47,6 +47,12 @@ def fields(by_split: dict[str, Sequence[Field]]) -> None:
     table(rows)
 
 
+def skipped(samples: Sequence[Skipped], listing: str = "") -> None:
+    if samples:
+        say(f"Skipped {counted(len(samples), 'bad sample')}{listing}:")
+        table([[item.split, item.key or f"sample {item.index}", item.reason] for item in samples[:MOST_SHOWN]])
+
+
 def conversion(report: ConvertReport) -> None:
     if report.up_to_date:
         state = "up to date and verified" if report.verified else "up to date"
@@ -70,10 +76,7 @@ def conversion(report: ConvertReport) -> None:
     fields({name: split.fields for name, split in report.splits.items()})
     if report.dropped:
         say(f"--map dropped {counted(report.dropped, 'sample')}.")
-    if report.skipped:
-        listing = ", all listed in skipped.jsonl" if is_dataset else ""
-        say(f"Skipped {counted(len(report.skipped), 'bad sample')}{listing}:")
-        table([[item.split, item.key or f"sample {item.index}", item.reason] for item in report.skipped[:_MOST_SHOWN]])
+    skipped(report.skipped, ", all listed in skipped.jsonl" if is_dataset else "")
     if is_dataset:
         say("Read it:")
         name, first = next(iter(report.splits.items()))
@@ -100,7 +103,7 @@ def verification(report: VerifyReport, err: bool = False) -> None:
         say(f"OK: {counted(report.samples, 'sample')} in {counted(report.files, 'file')} {proof}.{skipped}")
         return
     for kind, count in report.counts.items():
-        shown = [problem for problem in report.problems if problem.kind == kind][:_MOST_SHOWN]
+        shown = [problem for problem in report.problems if problem.kind == kind][:MOST_SHOWN]
         for problem in shown:
             say(f"{kind}: {_place(problem)}: {problem.detail}", err=err)
         if count > len(shown):
@@ -140,7 +143,7 @@ def _examples(report: "Inspection") -> None:
     rows = [[name, own["key"], own.get("label", "")] for name, split in report.splits.items() for own in split.examples]
     if rows:
         say("Some samples:")
-        table(rows[:_MOST_SHOWN])
+        table(rows[:MOST_SHOWN])
     if len(report.readings) > 1:
         say("Readings, for --reading:")
         table([[str(number), reading["summary"]] for number, reading in enumerate(report.readings, 1)])

@@ -31,6 +31,8 @@ def with_readers(path: str, split: str, fields: Sequence[Field]) -> str:
 def for_source(patterns: list[str], options: Options, split: str, fields: Sequence[Field]) -> dict[str, str]:
     source = redact(patterns[0]) if len(patterns) == 1 else list(map(redact, patterns))
     chosen = {n: value for n, value in options.given().items() if n in ("recipe", "reading", "catalogue", "encoding")}
+    if options.classes:
+        chosen["classes"] = redact(options.classes)
     given = "".join(f", {name}={value!r}" for name, value in (options.recorded() | chosen).items())
     reading = with_readers("converted", split, fields)
     return {"dsferry": f"import convert\nconvert.convert({source!r}, 'converted'{given})\n{reading}"}

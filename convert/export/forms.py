@@ -11,6 +11,7 @@ from convert.sources.tables import cells
 from convert.values.image_headers import image_type
 from convert.values.names import suffix
 from readers import Dataset, images
+from readers.errors import DatasetError
 from readers.schema import PICTURE_KINDS, Array, Field
 
 # The other spellings of an extension that a file may keep.
@@ -56,6 +57,13 @@ class Form:
 
 def form_of(field: Field, datasets: list[Dataset]) -> Form:
     """`datasets` are the splits that have the field."""
+    for dataset in datasets:
+        if _nature(other := dataset.schema[field.name]) != _nature(field):
+            raise DatasetError(
+                f"--to images needs {field.name!r} to have one type and one list of classes, and it is "
+                f"{field.describe()} in {datasets[0].split!r} and {other.describe()} in {dataset.split!r}. "
+                "Make them alike with --map, or leave it out with --field."
+            )
     if field.encoding or (field.kind in PICTURE_KINDS and _fits_png(field)):
         return Form(field, "picture")
     if field.kind == "text":
@@ -68,6 +76,12 @@ def form_of(field: Field, datasets: list[Dataset]) -> Form:
     # JSON has no NaN, and a cell of more digits than this is read as text.
     fits = values.dtype.kind in "biuf" and values.itemsize <= 8 and bool(np.all(np.abs(values.astype(float)) < 1e18))
     return Form(field, "cell" if fits else "array")
+
+
+def _nature(field: Field) -> tuple[object, ...]:
+    """What the splits must agree in, since the recipe describes a field once."""
+    pixels = field.kind in PICTURE_KINDS and _fits_png(field)
+    return field.kind, field.dtype, len(field.shape), field.classes, field.role, bool(field.encoding), pixels
 
 
 def _names_serve(names: tuple[str, ...], ids: Array) -> bool:

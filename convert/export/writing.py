@@ -25,6 +25,7 @@ from convert.sources.inventory import RECIPE_NAME
 from convert.sources.recipe import Recipe, Rule
 from convert.values.names import leaf, stem, suffix
 from readers.errors import DatasetError
+from readers.manifest import WORK_FOLDER
 from readers.schema import Field, label_field, parallel_names
 from readers.storage.store import Store
 from readers.text import listed
@@ -38,7 +39,9 @@ def open_folder(location: str | os.PathLike[str]) -> Destination:
     destination = open_destination(location)
     if not isinstance(destination, LocalDestination):
         raise DatasetError(f"{destination.root}: --to images writes to a local folder. Name one, and upload that.")
-    if not all(commit.is_incidental(path) for path, _ in destination.files()):
+    # A split's folder is moved into place whole, which even a stray file in one of that name would prevent.
+    others = (path for path, _ in destination.files() if not path.startswith(f"{WORK_FOLDER}/"))
+    if any("/" in path or not commit.is_incidental(path) for path in others):
         raise DatasetError(f"{destination.root}: is not empty, and --to images replaces nothing. Name a new folder.")
     return destination
 

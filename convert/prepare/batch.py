@@ -8,7 +8,7 @@ import numpy as np
 
 from convert.options import Options
 from convert.prepare import alignment, checks, files, mapping, palettes, pictures, resizing
-from convert.prepare.log import BatchLog, Losses, add_losses, sample_name
+from convert.prepare.log import BatchLog, Losses
 from convert.prepare.pictures import Described, ImageFile
 from convert.prepare.rich import RichFile
 from convert.reports import Skipped
@@ -16,8 +16,6 @@ from convert.values.columns import Split, pick
 from convert.values.fields import as_stored, filled_out, formed_as, widen_all, with_sound_roles
 from readers.images import ImageError
 from readers.schema import Field, Indices, Values, picture_fields
-
-__all__ = ["Preparation", "Prepared", "add_losses", "decodes", "prepare", "sample_name"]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """What went wrong with the samples of one batch, and the policy for those that are bad."""
 
+from collections.abc import Iterable
+
 from convert.reports import Skipped
 from convert.values.columns import Bad
 from readers.errors import DatasetError
@@ -17,7 +19,10 @@ def add_losses(losses: Losses, more: Losses) -> None:
         losses[loss] = before + count, first
 
 
-def told_losses(losses: Losses) -> list[str]:
+def told_losses(parts: Iterable[Losses]) -> list[str]:
+    losses: Losses = {}
+    for part in parts:
+        add_losses(losses, part)
     return [f"in {counted(count, 'image')}, {loss}; the first is {first}" for loss, (count, first) in losses.items()]
 
 

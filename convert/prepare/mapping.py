@@ -58,7 +58,8 @@ def _with_renamed_labels(mapped: Described, sample: Described, row: int, log: Ba
             classes = {was.classes for was, old in gone if was.kind == "label" and old == value}
             found[name] = replace(field, classes=classes.pop() if len(classes) == 1 else None), value
         elif field.kind == "label" and sample[name][0].classes and not field.classes:
-            log.lose(row, f"--map changed {name!r}, so its class names were dropped (--classes can name the result's)")
+            remedy = "to name the new ids, convert the result again with --classes"
+            log.lose(row, f"--map changed {name!r}, so its class names were dropped ({remedy})")
     return found
 
 

@@ -48,7 +48,8 @@ def load_named(flag: str, spec: str, working_folder: str) -> tuple[Any, ModuleTy
         raise DatasetError(f"{flag} {spec!r}: write module:function or file.py:function.")
     is_file = where.endswith(".py")
     folder = os.path.dirname(os.path.abspath(where)) if is_file else working_folder
-    sys.path += [folder] * (folder not in sys.path)
+    if folder not in sys.path:
+        sys.path.append(folder)
     try:
         module = _run_file(os.path.abspath(where)) if is_file else importlib.import_module(where)
         return getattr(module, name), module
@@ -89,7 +90,7 @@ def _imported(module: ModuleType) -> Iterator[ModuleType]:
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
         if isinstance(node, ast.ImportFrom):
             above = "." * node.level + (node.module or "")
-            names = [above, *(f"{above}{'.' * bool(node.module)}{name}" for name in names)]
+            names = [above, *(f"{above}.{name}" if node.module else above + name for name in names)]
         for name in names:
             with suppress(ImportError, KeyError, ValueError):
                 yield from _found(importlib.util.resolve_name(name, module.__package__))

@@ -18,6 +18,8 @@ def is_current(destination: Destination, origin: Origin, options: Options) -> bo
     instead = ""
     if existing.options != options.recorded():
         problem = "was made with other options"
+    elif existing.source.get("class_list") != origin.classes_stamp:
+        problem = "was made with other --classes"
     elif existing.source.get("stamp") != origin.stamp(existing.source.get("linked", ())):
         problem = "was made from another source, or its source or --map function has changed"
         instead = ", or run `dsferry update` to keep each sample's split and each class's id"

@@ -21,7 +21,7 @@ _DONE = f"{WORK_FOLDER}/done"
 class Intent:
     """What a conversion set out to write.
 
-    `source` is a stamp of its listing. `probes` are the samples that an earlier plan turned out not to cover.
+    `source` and `classes` are stamps. `probes` are the samples that an earlier plan turned out not to cover.
     """
 
     source: str
@@ -29,11 +29,12 @@ class Intent:
     version: str = __version__
     plan: str = ""
     recipe: str = ""
+    classes: str | None = None
     probes: dict[str, list[int]] = field(default_factory=dict)
 
     def difference(self, earlier: "Intent") -> str | None:
         """Why the shards of an `earlier` intent cannot be kept."""
-        if self.options != earlier.options:
+        if (self.options, self.classes) != (earlier.options, earlier.classes):
             return "the options have changed"
         if self.source != earlier.source:
             return "the source or the --map function has changed"

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from convert.prepare.batch import Preparation, Prepared, add_losses, prepare
+from convert.prepare.batch import Preparation, Prepared, prepare
+from convert.prepare.log import Losses, add_losses
 from convert.publish.commit import PENDING
 from convert.publish.destination import Destination
 from convert.reports import Skipped
@@ -60,7 +61,7 @@ class Receipt:
     entry: ShardEntry | None = None
     fields: tuple[Field, ...] = ()
     skipped: list[Skipped] = field(default_factory=list)
-    losses: dict[str, tuple[int, str]] = field(default_factory=dict)
+    losses: Losses = field(default_factory=dict)
     left_out: list[int] = field(default_factory=list)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convert.prepare.batch import add_losses
 from convert.prepare.log import told_losses
 from convert.reports import Skipped
 from convert.shards.plan import SplitPlan
@@ -46,10 +45,7 @@ class Written:
 
     def warnings(self) -> list[str]:
         """One for each thing that images lost on the way."""
-        losses: dict[str, tuple[int, str]] = {}
-        for receipt in self.receipts:
-            add_losses(losses, receipt.losses)
-        return told_losses(losses)
+        return told_losses(receipt.losses for receipt in self.receipts)
 
 
 def _entry(plan: SplitPlan, receipts: list[Receipt]) -> SplitEntry:

@@ -75,7 +75,11 @@ def merged(members: Sequence[Named], is_resized: bool) -> Source:
         whole.notes[:0] = [f"{name}: {text}" for text in source.notes]
         whole.warnings[:0] = [f"{name}: {text}" for text in source.warnings]
         whole.unused[:0] = source.unused
-    return replace(whole, unpicked=whole.splits, warnings=whole.warnings + _repeated_keys(members))
+    return replace(
+        whole,
+        unpicked=whole.splits,
+        warnings=whole.warnings + _repeated_keys(members) + _lost_attributes(members, whole),
+    )
 
 
 def _expect_named_alike(members: Sequence[Named]) -> None:
@@ -171,3 +175,8 @@ def _repeated_keys(members: Sequence[Named]) -> list[str]:
     if not repeated:
         return []
     return [f"the sources share {counted(len(repeated), 'key')}, such as {repeated[0]!r}; all their samples are kept"]
+
+
+def _lost_attributes(members: Sequence[Named], whole: Source) -> list[str]:
+    lost = {name for _, own in members for name, value in own.attributes.items() if value != whole.attributes[name]}
+    return [f"the sources differ in the attributes {listed(sorted(lost))}; the first value is kept"] if lost else []

@@ -30,7 +30,8 @@ from convert.sources.recipe import Recipe, RecipeError
 from convert.sources.relabelling import class_list, with_fixes, with_listed_classes
 from convert.values.classes import Classes, with_classes
 from convert.values.columns import Source, Split
-from readers.digests import bytes_digest
+from readers import limits
+from readers.digests import blocks_digest, bytes_digest
 from readers.errors import DatasetError
 from readers.storage.urls import is_url, locate, redact
 
@@ -173,19 +174,30 @@ class Origin:
         """Best first."""
         return [self._settled] if self._settled else self._readings.all
 
-    def by_reading(self, number: int) -> "Origin":
+    def _afresh(self, *names: str) -> "Origin":
+        """The same listing. It has forgotten its reading, and the cached properties that are named."""
         other = copy.copy(self)
-        other.options = replace(self.options, reading=number)
-        for name in ("reading", "whole", "source"):
+        for name in ("reading", "whole", "source", *names):
             vars(other).pop(name, None)
         return other
 
+    def by_reading(self, number: int) -> "Origin":
+        other = self._afresh()
+        other.options = replace(self.options, reading=number)
+        return other
+
     def replaying(self, recipe: str) -> "Origin":
-        """The same listing, read by a stored recipe."""
-        other = copy.copy(self)
+        """Read by a stored recipe."""
+        other = self._afresh("_settled")
         other._replayed = recipe
-        for name in ("_settled", "reading", "whole", "source"):
-            vars(other).pop(name, None)
+        return other
+
+    def restated(self) -> "Origin":
+        """Read by the recipe that was given or came with it, without the stored flags that a recipe settles."""
+        needs_tables = self._stated.outside_tables() if self._stated else self._opening.linked
+        labels = self.options.labels if needs_tables else ()
+        other = self._afresh("_opening", "_settled")
+        other.options = replace(self.options, from_=None, sample_axis=None, label_column=None, labels=labels)
         return other
 
     def open(self) -> Source:
@@ -245,6 +257,17 @@ class Origin:
         asked = (self._stated, options.reading, options.encoding, options.strict, uses_catalogue(options))
         return bytes_digest(ascii((__version__, asked, recipe)).encode())
 
+    @property
+    def classes_stamp(self) -> str | None:
+        """Stands for the names that --classes lists."""
+        return bytes_digest(ascii(self._class_list).encode()) if self._class_list else None
+
+    @cached_property
+    def own_recipe_stamp(self) -> str:
+        """Stands for the dsferry.toml at the top of the source. Empty if there is none."""
+        blobs = [tree.blob(RECIPE_NAME) for tree in self._trees.values() if RECIPE_NAME in tree]
+        return blocks_digest(block for blob in blobs for block in blob.blocks(limits.RECIPE_BYTES)) if blobs else ""
+
     def _paths(self, spell: Callable[[str], str]) -> list[str]:
         return [(f"{name}=" if name else "") + spell(path) for name in self._trees for path in self._named[name]]
 
@@ -257,7 +280,6 @@ class Origin:
         """Equal for the same files, unchanged. `linked` stands in for those that opening the source would find."""
         parts = list(self._stamps.items())
         parts += [(None, origin.stamp()) for origin in self._before + self._after]
-        parts += [("--classes", name) for name in self._class_list]
         others = self._linked if linked is None else {path: _file_stamp(path) for path in linked}
         return bytes_digest(ascii((parts, sorted(others.items()), self._function)).encode())
 
@@ -291,6 +313,8 @@ class Origin:
             "version": __version__,
             "reading": self.reading_stamp(self.recipe),
             "unused": self.reading.source.unused_count,
+            "class_list": self.classes_stamp,
+            "own_recipe": None if self._stated else self.own_recipe_stamp,
         }
 
 

@@ -2,8 +2,7 @@
 
 from convert.changes.revision import Revision
 from convert.options import Options
-from convert.prepare.batch import add_losses
-from convert.prepare.log import Losses, told_losses
+from convert.prepare.log import told_losses
 from readers.errors import DatasetError
 from readers.storage.store import Store
 from readers.text import counted, listed
@@ -42,10 +41,7 @@ def _great_loss(revision: Revision, options: Options) -> str | None:
 
 
 def warnings_of(store: Store, revision: Revision) -> list[str]:
-    losses: Losses = {}
-    for found in revision.surveyed.values():
-        add_losses(losses, found.losses)
-    warnings, changes = told_losses(losses), revision.changes
+    warnings, changes = told_losses(found.losses for found in revision.surveyed.values()), revision.changes
     if first := next((change for change in changes.samples if change.kind == "moved"), None):
         warnings.append(
             f"the source has moved {counted(changes.counts['moved'], 'sample')} to another split or group, such as "

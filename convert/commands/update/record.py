@@ -29,9 +29,9 @@ def write_record(store: Store, destination: Destination, reread: Reread, splits:
         fingerprint = Fingerprint(entry.fields)
         fingerprint.update(split.digests.tobytes())
         finished.append(replace(entry, fingerprint=fingerprint.hexdigest()))
-    pending = Manifest(old.format, tuple(finished), _source(old, reread), old.options, origin.whole.attributes)
-    given = origin.options.recorded()
-    pending = replace(pending, options=old.options | {name: given[name] for name in ("labels", "map") if name in given})
+    # --on-error holds for one update alone.
+    options = replace(origin.options, on_error=old.options.get("on_error", "fail")).recorded()
+    pending = Manifest(old.format, tuple(finished), _source(old, reread), options, origin.whole.attributes)
 
     files = skipped_file(skipped_in(revision), old.files) | revision.memory.as_file()
     files |= versions.as_file(split.surveyed.versions[split.chosen] for split in revision.splits)
@@ -55,7 +55,11 @@ def _earlier_manifests(old: Manifest) -> list[FileEntry]:
 
 def _source(old: Manifest, reread: Reread) -> dict[str, Any]:
     origin, revision, is_guessed = reread
-    return (old.source | origin.record()) | {
+    record = old.source | origin.record()
+    if origin.is_replayed:  # a recipe that was given goes on overruling the source's own
+        record["own_recipe"] = old.source.get("own_recipe")
+    return record | {
+        "class_list": old.source.get("class_list"),
         "kind": origin.whole.kind,
         "dropped": sum(found.dropped for found in revision.surveyed.values()),
         "modes": revision.modes,

@@ -8,12 +8,12 @@ from msgspec.structs import replace as edited
 from convert.changes.revision import Revision, revise
 from convert.changes.survey import Setting
 from convert.sources import recipe_text
+from convert.sources.inventory import RECIPE_NAME
 from convert.sources.origin import Origin
 from convert.sources.recipe import Recipe
 from convert.values.labels import UnlistedError
 from readers.errors import DatasetError, StorageError
 from readers.storage.store import Store
-from readers.text import counted
 
 
 class Reread(NamedTuple):
@@ -26,7 +26,12 @@ class Reread(NamedTuple):
 
 def reread(store: Store, origin: Origin, setting: Setting) -> Reread:
     stored = store.manifest.source
-    if origin.options.recipe or origin.options.reading:
+    is_edited = stored.get("own_recipe") is not None and origin.own_recipe_stamp not in ("", stored["own_recipe"])
+    if is_edited and not origin.options.recipe:
+        setting.observer.note(f"the source's {RECIPE_NAME} is new or has changed, and is followed from now on")
+    if origin.options.recipe or is_edited:
+        origin = origin.restated()
+    if origin.options.recipe or origin.options.reading or is_edited:
         return Reread(origin, revise(store, origin.whole, setting, trusts_versions=False), False)
     if not isinstance(stored.get("recipe"), str):
         return _guessed_or_refused(store, origin, setting, "the dataset was written with no recipe")
@@ -112,7 +117,7 @@ def _guessed_or_refused(store: Store, origin: Origin, setting: Setting, why: str
     if not readings or readings[0].source.failures:
         origin.open()  # which says what is wrong
     raise DatasetError(
-        f"{store.root}: {why}, and of the {counted(len(readings), 'reading')} of {origin.name}, none gives its "
-        f"samples (the best gives {readings[0].summary}). Check that this is its source. To take one all the same, "
+        f"{store.root}: {why}, and no reading of {origin.name} gives the dataset's samples (the best gives "
+        f"{readings[0].summary}). Check that this is its source. To take a reading all the same, "
         "pass --reading N or --recipe FILE; --dry-run shows what that would change."
     )

@@ -95,7 +95,7 @@ def list_remote(tree: Tree, locations: list[str], tops: list[str]) -> list[str]:
         elif info["type"] == "dataset":
             note(join(top, manifest.NAME), info)
         else:
-            note(top, info | {"query": location.partition("?")[2] * location.startswith("http")})
+            note(top, info | {"query": location.partition("?")[2] if location.startswith("http") else ""})
             tree.members[top] = Blob(redact(location), location, info["size"] or 0)
     folders = [top for top in tops if top not in tree.members]
     while level:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace as edited
 
-from convert.options import SOURCE_KINDS
+from convert.declarations import SOURCE_KINDS
 from convert.sources.build import Gathered, gather
 from convert.sources.build.items import Share
 from convert.sources.guess import shards
