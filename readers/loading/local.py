@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from readers import kernels
 from readers.errors import DatasetError, StorageError
 from readers.loading.feed import Adapter, Feed, Ready, Request
 from readers.loading.gil import prompt_handover
@@ -27,7 +28,8 @@ from readers.transforms.steps import Step, Transform
 
 # Small batches are read several at a time, which spreads the cost of each call and deepens the disk's queue.
 # From 4 MiB numpy asks for huge pages; as floats, a group must stay under the 32 MiB that glibc keeps for reuse.
-_GROUP_BYTES = 6 << 20
+# The numpy path goes over a group several times, so there it should stay in the cache.
+_GROUP_BYTES = (6 if kernels.compiled else 4) << 20
 _MOST_IN_GROUP = 16
 # How many reads are begun before the size of one is known.
 _FIRST_AHEAD = 4
