@@ -163,7 +163,7 @@ def test_a_small_matlab_file_beside_the_samples_is_kept_as_an_attribute(src):
     assert data.datasets["train"].attributes["mean"] == [[1, 2, 3]]
     save(
         src / "scene",
-        {"scene.mat": {"scene": np.ones((20, 20, 30))}, "scene_gt.mat": {"scene_gt": np.ones((20, 20), "u1")}},
+        {"scene.mat": {"scene": np.ones((20, 20, 30))}, "slope.mat": {"slope": np.ones((20, 20), "u1")}},
     )
     assert "unlike the samples" in load(src / "scene").warnings
 

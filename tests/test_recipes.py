@@ -292,7 +292,7 @@ def test_the_language_is_as_released():
         Recipe: "version dataset encoding order slices ignore attributes pick raw samples join map fields sources",
         Rule: "match regex table format at each delimiter header skip field kind axis split label key on columns "
         "files many missing extra optional",
-        FieldSpec: "from regex separator shape axes channels kind role classes first boxes unit",
+        FieldSpec: "from regex separator shape axes channels kind role classes first boxes unit dtype parallel",
         Raw: "match record header",
     }
     for part, names in keys.items():

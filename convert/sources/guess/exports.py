@@ -46,7 +46,7 @@ def _picture_claims(whole: list[Fit], has_boxes: bool, gathered: Gathered) -> tu
 
 
 def _split_claims(fits: list[Fit], gathered: Gathered, trail: Trail) -> tuple[list[Claim], dict[str, str]]:
-    claims, names = [], {}
+    claims, names = [], dict[str, str]()
     for fit in fits:
         if "split" not in fit.columns or fit.split or "split" in gathered.values:
             continue

@@ -252,7 +252,7 @@ def _grid(rows: list[_Row]) -> _Grid | None:
     """If all rows have the same few roles, and nearly the same ids in each."""
     if len({frozenset(row) for row in rows}) != 1 or not 1 < len(rows[0]) <= _MOST_ROLES:
         return None
-    examples, shares = defaultdict(list), []
+    examples, shares = defaultdict[str, list[str]](list), []
     for row in rows:
         spelled, ids = _lined_up(list(row.values()))
         shares.append(len(ids) / max(len(own.names) for own in spelled))

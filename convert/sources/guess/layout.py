@@ -139,7 +139,7 @@ def _respelled(seen: dict[str, set[str]]) -> dict[str, str]:
             composed = unicodedata.normalize("NFC", name)
             bare = words.without_split(composed) if len(seen) > 1 and split[:3] in name.lower() else composed
             spellings[bare.casefold().replace(" ", "_").replace("-", "_")].append((split, name))
-    found = {}
+    found: dict[str, str] = {}
     for own in (own for own in spellings.values() if len({name for _, name in own}) > 1):
         composed_names = [unicodedata.normalize("NFC", name) for _, name in own]
         # `A` and `a` in one split are two classes.
