@@ -90,7 +90,7 @@ fuzz-kernels: $(VENV)/dev.installed
 	cd build/fuzz && DSFERRY_KERNELS=compiled FUZZ_ROUNDS=$(or $(ROUNDS),1500) PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0 \
-		$(abspath $(BIN))/python -m pytest --timeout 0 --capture sys tests/test_kernels.py tests/test_changing_files.py
+		$(abspath $(BIN))/python -m pytest --timeout 0 --capture sys tests/test_kernels.py tests/test_blocks.py tests/test_changing_files.py
 
 fuzz: fuzz-kernels
 	FUZZ_ROUNDS=$(or $(ROUNDS),1500) $(BIN)/python -m pytest --numprocesses 2 --timeout 0 tests/test_fuzz.py

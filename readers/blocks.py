@@ -6,15 +6,17 @@ docs/format-spec.md defines the side file that has those digests.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from readers import kernels
 from readers.digests import raw_bytes, shape_digest, value_digests
 from readers.formats.base import locate
 from readers.open_shards import OpenShard
 from readers.schema import Array, Field, is_picture_shape
 from readers.storage import hints
-from readers.storage.files import Extents, File
+from readers.storage.files import BufferFile, Extents, File
 
 BLOCK = 4096
 # A smaller value is read whole about as quickly.
@@ -52,6 +54,21 @@ class MismatchError(Exception):
     """A block differs from its digest."""
 
 
+class _Runs(NamedTuple):
+    """A patch as stretches of `span` bytes, one for each position along its first `split` axes."""
+
+    split: int
+    starts: Array
+    span: int
+    blocks: Array  # for each run, the numbers of the blocks that it touches
+
+
+def _within(file: BufferFile, offset: int, size: int) -> Array:
+    if not 0 <= offset <= file.size - size:
+        raise IndexError("an offset is outside the file")
+    return np.frombuffer(file.buffer, np.uint8, size, offset)
+
+
 @dataclass(frozen=True)
 class Located:
     """Where a value lies in `data`, and where in `digests` the entries for its blocks begin."""
@@ -71,19 +88,53 @@ class Located:
         part = np.empty(tuple(map(len, ranges)), self.dtype)
         if not part.size:
             return part
-        item = self.dtype.itemsize
-        strides = [item * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        corner = sum(each.start * stride for each, stride in zip(ranges, self._strides, strict=True))
+        if is_cold:
+            numbers = self._runs(part.shape, corner).blocks
+            sizes = np.full(len(numbers), numbers.shape[1] * BLOCK)
+            hints.will_need([Extents(self.data, self.offset + numbers[:, 0] * BLOCK, sizes)])
+        if kernels.compiled and isinstance(self.data, BufferFile) and isinstance(self.digests, BufferFile):
+            value = _within(self.data, self.offset, self._size)
+            entries = _within(self.digests, 8 * self.first, 8 * math.ceil(self._size / BLOCK)) if check else None
+            # Axes after the last one that is cut lie in one piece.
+            last_cut = max((axis for axis, size in enumerate(part.shape) if size < self.shape[axis]), default=0)
+            starts = self._starts(part.shape[:last_cut], corner)
+            if kernels.compiled.copy_patch(value, entries, int(self.salt), starts, part):
+                raise MismatchError
+        else:
+            self._fill(part, corner, check)
+        return part
+
+    @property
+    def _size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def _strides(self) -> list[int]:
+        return [self.dtype.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+
+    def _starts(self, sizes: Sequence[int], corner: int) -> Array:
+        """The offset of each position along the first axes, which have these `sizes`."""
+        starts = np.array([corner], np.int64)
+        for size, stride in zip(sizes, self._strides, strict=False):
+            starts = (starts[:, None] + np.arange(size) * stride).ravel()
+        return starts
+
+    def _runs(self, shape: tuple[int, ...], corner: int) -> _Runs:
+        strides = self._strides
         # Along the later axes the gaps are too short to hold a block, so each run goes straight across them.
         split = sum(stride > BLOCK for stride in strides)
-        starts = np.array([sum(each.start * stride for each, stride in zip(ranges, strides, strict=True))])
-        for size, stride in zip(part.shape[:split], strides, strict=False):
-            starts = (starts[:, None] + np.arange(size) * stride).ravel()
+        starts = self._starts(shape[:split], corner)
+        gaps = sum((size - 1) * stride for size, stride in zip(shape[split:], strides[split:], strict=True))
+        span = gaps + self.dtype.itemsize
+        count = (int((starts % BLOCK).max()) + span - 1) // BLOCK + 1
+        return _Runs(split, starts, span, (starts // BLOCK)[:, None] + np.arange(count))
+
+    def _fill(self, part: Array, corner: int, check: bool) -> None:
+        """The twin of the kernel `copy_patch`, which also serves files that are not local."""
+        split, starts, span, numbers = self._runs(part.shape, corner)
+        item, strides = self.dtype.itemsize, self._strides
         runs = part.reshape(len(starts), *part.shape[split:])
-        span = item + sum((size - 1) * stride for size, stride in zip(runs.shape[1:], strides[split:], strict=True))
-        numbers = (starts // BLOCK)[:, None] + np.arange((int((starts % BLOCK).max()) + span - 1) // BLOCK + 1)
-        if is_cold:
-            sizes = np.full(len(starts), numbers.shape[1] * BLOCK)
-            hints.will_need([Extents(self.data, self.offset + numbers[:, 0] * BLOCK, sizes)])
         together = max(1, _AT_ONCE // numbers.shape[1]) if self.data.is_local else len(starts)
         for first in range(0, len(starts), together):
             rows = slice(first, first + together)
@@ -92,11 +143,10 @@ class Located:
             every_run = np.ndarray(shape, self.dtype, blocks, strides=(item, *strides[split:]))
             places = np.arange(0, blocks.size, numbers.shape[1] * BLOCK) + starts[rows] % BLOCK
             runs[rows] = every_run[places // item]
-        return part
 
     def _blocks(self, numbers: Array, check: bool) -> Array:
         """The blocks, a row each. `numbers` may run past the last, which then stands in."""
-        size = math.prod(self.shape) * self.dtype.itemsize
+        size = self._size
         numbers = np.minimum(numbers, (size - 1) // BLOCK)
         is_short = numbers == size // BLOCK
         blocks = self.data.window(np.dtype(np.uint8), (BLOCK,))[self.offset + np.where(is_short, 0, numbers) * BLOCK]

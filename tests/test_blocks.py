@@ -55,7 +55,7 @@ def test_the_side_file_is_as_specified(dst):
     ("shape", "dtype"),
     [(SHAPE, "float32"), ((131, 97, 89), "uint8"), ((5, 6, 4501), "float64"), ((64, 64, 32, 4), "int16")],
 )
-def test_any_part_is_what_numpy_slices(dst, shape, dtype):
+def test_any_part_is_what_numpy_slices(either_path, dst, shape, dtype):
     samples = scans(2, shape, dtype)
     (volume,) = dataset(dst, samples).read_volumes(np.array([1]), "scan")
     assert not isinstance(volume, np.ndarray)
@@ -69,7 +69,7 @@ def test_any_part_is_what_numpy_slices(dst, shape, dtype):
     check()
 
 
-def test_damage_is_found_in_the_blocks_of_a_patch_and_the_others_are_not_read(to, dst):
+def test_damage_is_found_in_the_blocks_of_a_patch_and_the_others_are_not_read(either_path, to, dst):
     samples = scans(2)
     converted(samples, dst, to)
     damage(dst, samples[1]["scan"], (0, 2, 0, 0))
@@ -81,7 +81,7 @@ def test_damage_is_found_in_the_blocks_of_a_patch_and_the_others_are_not_read(to
 
 
 @pytest.mark.parametrize("place", ["an entry", "the index"])
-def test_a_damaged_side_file_is_named_by_a_read_and_by_verify(dst, place):
+def test_a_damaged_side_file_is_named_by_a_read_and_by_verify(either_path, dst, place):
     converted(scans(2), dst)
     path = dst / "train/scan-00000.blocks"
     block = 4 * int(np.ravel_multi_index((0, 17, 30, 33), SHAPE)) // 4096

@@ -170,6 +170,10 @@ def test_arguments_that_do_not_fit_are_refused(compiled):
     for offset, size in [(-1, 48), (1, 48), ((1 << 63) - 1, 48)]:
         with pytest.raises(IndexError, match="outside"):
             compiled.copy_ranges(bytes(48), np.array([offset, size]), out)
+        with pytest.raises(IndexError, match="outside"):
+            compiled.copy_patch(bytes(48), None, 0, np.array([offset]), out)
+    with pytest.raises(IndexError, match="outside"):  # the second block has no digest
+        compiled.copy_patch(bytes(8192), bytes(8), 0, np.array([4090]), out)
 
 
 def test_crop_flip_and_normalise_take_one_call_and_match_the_twin(compiled, dst, monkeypatch):

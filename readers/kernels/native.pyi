@@ -21,6 +21,9 @@ def copy(
 def copy_ranges(file: object, ranges: Array, target: Array, /) -> None:
     """Copy each row's offset and size from the buffer `file`, end to end."""
 
+def copy_patch(value: Array, digests: Array | None, salt: int, starts: Array, target: Array, /) -> int:
+    """Fill `target` with rows of `value` that begin at `starts`. Returns how many blocks differ from their digests."""
+
 def digests(values: Array | list[bytes], out: Array, /) -> None:
     """The XXH3 of each buffer of a list, or of equal parts of one buffer."""
 

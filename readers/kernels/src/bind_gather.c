@@ -109,23 +109,47 @@ PyObject *py_copy(PyObject *module, PyObject *arguments) {
     return give_back(&loans, is_done ? PyLong_FromSize_t(batch.mismatches) : NULL);
 }
 
+static bool take_region(Loans *loans, PyObject *owner, Region *region) {
+    size_t size = 0;
+    const void *bytes = borrow(loans, owner, false, 1, &size);
+    *region = (Region){(intptr_t)bytes, (int64_t)size};
+    return bytes;
+}
+
 PyObject *py_copy_ranges(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *file, *ranges, *target;
     Loans loans = {0};
     Ranges job;
-    const uint8_t *bytes;
-    size_t size, total = 0;
-    if (!PyArg_ParseTuple(arguments, "OOO", &file, &ranges, &target) ||
-        !(bytes = borrow(&loans, file, false, 1, &size)) ||
+    size_t total = 0;
+    if (!PyArg_ParseTuple(arguments, "OOO", &file, &ranges, &target) || !take_region(&loans, file, &job.file) ||
         !(job.ranges = borrow(&loans, ranges, false, 2 * sizeof(int64_t), &job.count)))
         return give_back(&loans, NULL);
-    job.file = (Region){(intptr_t)bytes, (int64_t)size};
     for (size_t row = 0; row < job.count; row++)
         if (job.ranges[2 * row + 1] < 0 || __builtin_add_overflow(total, job.ranges[2 * row + 1], &total))
             return give_back(&loans, refuse("a size is not valid"));
     bool is_done = (job.packed = borrow_exactly(&loans, target, true, 1, total)) && run(copy_ranges, &job, NULL);
     return give_back(&loans, is_done ? Py_NewRef(Py_None) : NULL);
+}
+
+PyObject *py_copy_patch(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *value, *digests, *starts, *target;
+    unsigned long long salt;
+    size_t total;
+    Loans loans = {0};
+    Patch job = {0};
+    if (!PyArg_ParseTuple(arguments, "OOKOO", &value, &digests, &salt, &starts, &target) ||
+        !take_region(&loans, value, &job.value) ||
+        (digests != Py_None && !take_region(&loans, digests, &job.digests)) ||
+        !(job.starts = borrow(&loans, starts, false, sizeof(int64_t), &job.count)) ||
+        !(job.packed = borrow(&loans, target, true, 1, &total)))
+        return give_back(&loans, NULL);
+    if (!job.count || total % job.count)
+        return give_back(&loans, refuse("the target does not hold rows of one size"));
+    job.salt = salt;
+    job.row_bytes = (int64_t)(total / job.count);
+    return give_back(&loans, run(copy_patch, &job, NULL) ? PyLong_FromSize_t(job.mismatches) : NULL);
 }
 
 typedef struct {

@@ -259,3 +259,36 @@ Outcome copy_ranges(void *argument) {
     }
     return DONE;
 }
+
+/* Copy a block, padded with zeros, and hold the copy against its digest. The next block is fetched meanwhile. */
+static bool load_block(Patch *job, int64_t index, uint8_t *block) {
+    const uint8_t *digest = cells(&(Table){job->digests, 1, 0}, index, 1);
+    if (!digest)
+        return false;
+    int64_t left = job->value.size - index * BLOCK;
+    Span span = {.address = job->value.address + index * BLOCK, .size = left < BLOCK ? left : BLOCK};
+    copy_ahead(block, &span, &(Span){.address = span.address + BLOCK, .size = BLOCK});
+    memset(block + span.size, 0, (size_t)(BLOCK - span.size));
+    job->mismatches += (hash_bytes(block, BLOCK) ^ job->salt) != (uint64_t)number(digest, 0);
+    return true;
+}
+
+Outcome copy_patch(void *argument) {
+    Patch *job = argument;
+    _Alignas(CACHE_LINE) uint8_t block[BLOCK];
+    uint8_t *next = job->packed;
+    int64_t loaded = -1;
+    for (size_t row = 0; row < job->count; row++) {
+        int64_t offset = job->starts[row];
+        if (!holds(job->value, offset, job->row_bytes))
+            return OUTSIDE;
+        for (int64_t end = offset + job->row_bytes, size; offset < end; offset += size, next += size) {
+            int64_t index = offset / BLOCK, within = offset % BLOCK;
+            size = end - offset < BLOCK - within ? end - offset : BLOCK - within;
+            if (job->digests.size && index != loaded && !load_block(job, loaded = index, block))
+                return OUTSIDE;
+            memcpy(next, job->digests.size ? block + within : at(job->value.address + offset), (size_t)size);
+        }
+    }
+    return DONE;
+}

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MOST_DIMENSIONS = 16 };
+enum { MOST_DIMENSIONS = 16, BLOCK = 4096 };
 
 /* readers/atlas.py fills these structures as rows of int64. A Region is trusted; the numbers inside one are not. */
 typedef struct {
@@ -71,15 +71,27 @@ typedef struct {
     uint8_t *packed;
 } Ranges;
 
+/* Rows of equal size out of one large value. docs/format-spec.md defines the digests of its blocks. */
+typedef struct {
+    Region value, digests; /* nothing is checked if there are no digests */
+    uint64_t salt;
+    const int64_t *starts;
+    size_t count;
+    int64_t row_bytes;
+    uint8_t *packed;
+    size_t mismatches;
+} Patch;
+
 typedef enum { DONE, OUTSIDE, NOT_A_NUMBER, UNREADABLE } Outcome;
 
 uint64_t hash_bytes(const void *bytes, size_t size);
 size_t varying_dimensions(const Form *form);
 
-/* These touch mapped files, so they are run through `guarded`. The first two take a Batch, the last a Ranges. */
+/* These touch mapped files, so they are run through `guarded`. Each takes the structure that it names. */
 Outcome locate_values(void *batch);
 Outcome copy_values(void *batch);
 Outcome copy_ranges(void *ranges);
+Outcome copy_patch(void *patch);
 
 /* Run `work`, and return UNREADABLE if it touches a page that its file no longer has. It must hold no resource. */
 Outcome guarded(Outcome (*work)(void *), void *argument);

@@ -91,10 +91,15 @@ static PyObject *py_vectors(PyObject *module, PyObject *arguments) {
 }
 
 static PyMethodDef functions[] = {
-    {"locate", py_locate, METH_VARARGS, NULL},           {"copy", py_copy, METH_VARARGS, NULL},
-    {"copy_ranges", py_copy_ranges, METH_VARARGS, NULL}, {"digests", py_digests, METH_VARARGS, NULL},
-    {"jpeg_sizes", py_jpeg_sizes, METH_VARARGS, NULL},   {"render", py_render, METH_VARARGS, NULL},
-    {"vectors", py_vectors, METH_VARARGS, NULL},         {0},
+    {"copy_patch", py_copy_patch, METH_VARARGS, NULL},
+    {"locate", py_locate, METH_VARARGS, NULL},
+    {"copy", py_copy, METH_VARARGS, NULL},
+    {"copy_ranges", py_copy_ranges, METH_VARARGS, NULL},
+    {"digests", py_digests, METH_VARARGS, NULL},
+    {"jpeg_sizes", py_jpeg_sizes, METH_VARARGS, NULL},
+    {"render", py_render, METH_VARARGS, NULL},
+    {"vectors", py_vectors, METH_VARARGS, NULL},
+    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "native", .m_size = -1, .m_methods = functions};

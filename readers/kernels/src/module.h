@@ -31,4 +31,4 @@ PyObject *give_back(Loans *loans, PyObject *result);
 void *refuse(const char *why);
 
 typedef PyObject *Function(PyObject *module, PyObject *arguments);
-Function py_locate, py_copy, py_copy_ranges, py_digests, py_jpeg_sizes, py_render;
+Function py_locate, py_copy, py_copy_ranges, py_copy_patch, py_digests, py_jpeg_sizes, py_render;
