@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -95,6 +96,8 @@ def stalls(data: Data) -> Iterator[Figure]:
             time.sleep(0.01)
         return process
 
+    # In a job that a script put in the background, Ctrl-C is ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with _bucket(data) as proxy:
         convert.convert(source, "s3://faults/stalled")
         proxy.fault = fault
@@ -103,7 +106,9 @@ def stalls(data: Data) -> Iterator[Figure]:
         for what, paths in ("to", [source, "s3://faults/a"]), ("from and to", ["s3://faults/stalled", "s3://faults/b"]):
             process = start(*map(str, DSFERRY), "convert", *paths)
             process.send_signal(signal.SIGINT)
-            yield bounded(f"exit after Ctrl-C, converting {what} stalled S3", seconds(process.wait), " s", 2)
+            yield bounded(
+                f"exit after Ctrl-C, converting {what} stalled S3", seconds(partial(process.wait, 20)), " s", 2
+            )
     os.unlink(source)
 
 

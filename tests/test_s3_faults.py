@@ -222,6 +222,7 @@ def test_a_stalled_store_does_not_keep_a_process_alive(bucket, s3, proxy, src, d
     assert "StorageError" in done.stderr.splitlines()[-1]
 
     proxy.fault = lambda method, path: (held.append(path) or "hang") if held or path.endswith(".bin") else None
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or a child may inherit that it is ignored
     command = [*DSFERRY, "convert", write(src, ["1.png"]), f"{bucket}/other"]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment

@@ -101,20 +101,31 @@ def list_remote(tree: Tree, locations: list[str], tops: list[str]) -> list[str]:
     while level:
         listings, parents, level = remote.concurrently(_children, [f"{tree.root}/{f}" for f in level]), level, []
         for folder, listing in zip(parents, listings, strict=True):
-            tree.add_folder(folder)
-            names = [name for name, _, _ in listing]
-            refuse_unfinished(f"{tree.root}/{folder}", names, names)
-            for name, is_folder, info in listing:
-                if is_junk(name):
-                    tree.junk += 1
-                elif info.get("loops"):
-                    tree.warnings.append(f"{info['name']!r} links back to a folder above it, and was not followed")
-                elif is_folder:
-                    level += [join(folder, name)] if join(folder, name) not in level[-1:] else []
-                else:
-                    note(join(folder, name), info)
+            inner, files = _sort_out(tree, folder, listing)
+            level += inner
+            facts.setdefault(folder, {}).update(files)
     _fill(tree, facts)
     return folders
+
+
+def _sort_out(
+    tree: Tree, folder: str, listing: list[tuple[str, bool, dict[str, Any]]]
+) -> tuple[list[str], dict[str, dict[str, Any]]]:
+    """Add `folder` to `tree`. Returns the paths of the folders in it, and what is known of its files by name."""
+    tree.add_folder(folder)
+    names = [name for name, _, _ in listing]
+    refuse_unfinished(f"{tree.root}/{folder}", names, names)
+    inner, files = [], {}
+    for name, is_folder, info in listing:
+        if is_junk(name):
+            tree.junk += 1
+        elif info.get("loops"):
+            tree.warnings.append(f"{info['name']!r} links back to a folder above it, and was not followed")
+        elif is_folder:
+            inner.append(join(folder, name))
+        else:
+            files[name] = info
+    return list(dict.fromkeys(inner)), files
 
 
 def _fill(tree: Tree, facts: dict[str, dict[str, dict[str, Any]]]) -> None:
