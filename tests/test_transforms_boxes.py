@@ -147,3 +147,13 @@ def test_interpolation_is_pillows_and_leaves_masks_alone(v2, dst, name):
             assert set(batch["mask"].ravel()) <= set(picture[..., 0].ravel())
     with pytest.raises(ValueError, match="'bicubic'"):
         Resize(8, interpolation="cubic")
+
+
+def test_nothing_is_left_behind_in_silence_when_its_companion_is_not_read(dst):
+    data = dataset(dst, scenes(8)[1::6], "xyxy")  # all of one size
+    with pytest.raises(readers.DatasetError, match="'instances' can follow its picture only together with 'boxes'"):
+        first_batch(data, RandomFlip(1), fields=["image", "instances"])
+    flipped = first_batch(data, RandomFlip(1), fields=["image", "instances", "boxes"])
+    assert_same(flipped["instances"], first_batch(data, fields=["instances"])["instances"][..., ::-1])
+    with pytest.warns(UserWarning, match="the picture that 'boxes' lie on is not in the batch"):
+        first_batch(data, RandomFlip(1), fields=["mask", "boxes"])

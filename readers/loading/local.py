@@ -24,6 +24,7 @@ from readers.loading.ranks import fair_cores, prefetch_bytes
 from readers.loading.weights import Weighting, Weights
 from readers.schema import Field
 from readers.source import SampleSource
+from readers.transforms.boxes import check_instances_can_follow
 from readers.transforms.steps import Step, Transform
 
 # Small batches are read several at a time, which spreads the cost of each call and deepens the disk's queue.
@@ -172,6 +173,7 @@ class LocalFeed(Feed):
 
     def _preparation(self, adapter: Adapter) -> Preparation:
         schema = self.source.schema
+        check_instances_can_follow(schema, adapter.fields, adapter.steps)
         fields = {name: schema[name] for name in adapter.fields}
         return Preparation(self.source, fields, adapter.steps, self._seed, adapter.planar)
 

@@ -11,7 +11,7 @@ from readers import boxes
 from readers.errors import DatasetError
 from readers.schema import BOX_FORMATS, BOX_UNITS, Array, Batch, Field, Role
 from readers.transforms import targets
-from readers.transforms.steps import Context, SampleStep
+from readers.transforms.steps import Context, SampleStep, Transform
 from readers.transforms.targets import Schema
 
 # From corners in pixels, and each one's sample and picture size, to the new corners and which to keep (None for all).
@@ -28,14 +28,35 @@ def lying_on(pictures: Collection[str], schema: Schema) -> dict[str, Role]:
     return {name: role for name, role in roles.items() if picture_of(role, schema) in pictures}
 
 
-def warn_of_unknown(batch: Batch, schema: Schema) -> None:
+def warn_of_unmoved(batch: Batch, schema: Schema) -> None:
+    """Boxes can follow only if their format is known, and their picture is in the batch."""
+    on_a_picture = lying_on(batch, schema)
     for name, field in schema.items():
+        if name in batch and field.has_role("boxes") and name not in on_a_picture:
+            warnings.warn(
+                f"the picture that {name!r} lie on is not in the batch, so crops, resizes and flips leave them where "
+                "they were. Add it to fields=, and rename or drop it only after those steps.",
+                stacklevel=1,
+            )
         if name in batch and _looks_like_boxes(field):
             warnings.warn(
                 f"the dataset does not say how {name!r} are written, so crops, resizes and flips leave them where they "
                 'were. To have them follow, begin with a step such as BoxFormat("xyxy", stored="xywh").',
                 stacklevel=1,
             )
+
+
+def check_instances_can_follow(stored: Schema, read: Collection[str], steps: Sequence[Transform]) -> None:
+    """Only its boxes show that an array is a stack of masks. Without them, steps would leave it where it was."""
+    if not any(isinstance(step, SampleStep) and step.may_move_pixels for step in steps):
+        return
+    known = {name: stored[name] for name in read}
+    for name, role in lying_on(stored, stored).items():
+        for stack in role.parallel:
+            if stack in read and targets.is_instances(stored, stack) and not targets.is_instances(known, stack):
+                raise DatasetError(
+                    f"{stack!r} can follow its picture only together with {name!r}. Add that to fields=."
+                )
 
 
 def _looks_like_boxes(field: Field) -> bool:

@@ -42,6 +42,7 @@ class PerSample(SampleStep):
     # The result's size is unknown, so batches are not joined.
     per_sample = False
     takes_files = True
+    may_move_pixels = True
 
     def __init__(self, pipeline: Callable[..., Any], *, fields: Sequence[str] | None = None) -> None:
         if isinstance(pipeline, Step):
@@ -60,7 +61,7 @@ class PerSample(SampleStep):
             raise DatasetError("PerSample needs a picture, and takes one field of boxes. Choose them with fields=.")
         targets.picture_axes("PerSample", parts.with_pixels, batch, context.schema, bool(self.fields))
         if not self.fields:
-            boxes.warn_of_unknown(batch, context.schema)
+            boxes.warn_of_unmoved(batch, context.schema)
         planar = self._planar(batch, parts)
         batch = batch | {name: settled(batch[name], name in planar) for name in parts.with_pixels}
         scenes = [_scene(batch, row, parts, context.fresh) for row in range(len(drawn))]

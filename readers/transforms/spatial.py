@@ -20,6 +20,8 @@ Fill = Colour | Mapping[str, Colour]
 
 
 class Spatial(SampleStep):
+    may_move_pixels = True
+
     @abstractmethod
     def is_for_volumes(self, schema: Schema) -> bool: ...
 
@@ -48,7 +50,7 @@ class Spatial(SampleStep):
 
     def move_boxes(self, batch: Batch, schema: Schema, moved: Batch, move: boxes.Move) -> Batch:
         """The whole batch, once the boxes of the pictures in `moved` have followed them."""
-        boxes.warn_of_unknown(batch, schema)
+        boxes.warn_of_unmoved(batch, schema)
         result = batch | moved
         for name, role in boxes.lying_on(moved, schema).items():
             if name in batch:

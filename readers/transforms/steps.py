@@ -108,6 +108,7 @@ class SampleStep(Step):
 
     per_sample = True
     shares_arrays = False
+    may_move_pixels = False
 
 
 Transform = Step | Callable[..., Batch]

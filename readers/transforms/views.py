@@ -25,6 +25,7 @@ class Views(SampleStep):
     """
 
     takes_files = True
+    may_move_pixels = True
 
     def __init__(self, *, fields: Sequence[str] | None = None, **views: Transform | Sequence[Transform]) -> None:
         if not views:
