@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from readers import images, jpeg, kernels, stacks
+from readers import images, jpeg, kernels, spares, stacks
 from readers.errors import DamagedError
 from readers.kernels.pictures import CHANNELS, INTERPOLATIONS, jobs_for, run
 from readers.schema import Array, Field, Values
@@ -155,10 +155,10 @@ def _in_one_pass(pictures: Pictures, edit: Edit, channels: tuple[int, ...], stac
 def _room(sizes: Array, channels: tuple[int, ...], dtype: Any, stack: bool, planar: bool) -> tuple[Array, Values]:
     """Contiguous memory for pictures of `sizes`, and the column that shows it."""
     if planar:
-        memory = np.empty((len(sizes), *channels, *sizes[0].tolist()), dtype)
+        memory = spares.empty((len(sizes), *channels, *sizes[0].tolist()), dtype)
         return memory, memory.transpose(0, 2, 3, 1)
     if stack:
-        memory = np.empty((len(sizes), *sizes[0].tolist(), *channels), dtype)
+        memory = spares.empty((len(sizes), *sizes[0].tolist(), *channels), dtype)
         return memory, memory
     shapes = [(*size, *channels) for size in sizes.tolist()]
     bounds = list(accumulate(map(math.prod, shapes), initial=0))

@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from readers import spares
 from readers.errors import StorageError
 
 _SHARED_FROM_BYTES = 1 << 14
@@ -72,7 +73,7 @@ class Channel:
         except (EOFError, OSError) as error:
             raise ConnectionResetError from error
         # One allocation each, so that whoever keeps a batch's labels does not keep its images.
-        buffers = [np.empty(size, np.uint8).data for size in sizes]
+        buffers = [spares.empty((size,), np.uint8).data for size in sizes]
         transfer(os.preadv, self._memory, buffers)
         return pickle.loads(pickled, buffers=buffers)
 

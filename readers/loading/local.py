@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from readers import kernels
+from readers import kernels, spares
 from readers.errors import DatasetError, StorageError
 from readers.loading.feed import Adapter, Feed, Ready, Request
 from readers.loading.gil import prompt_handover
@@ -148,7 +148,7 @@ class LocalFeed(Feed):
         sizes = chain(repeat(1, min(threads + 1, _FIRST_AHEAD)), repeat(self._group_size(adapter)))
         groups = map(_Group, iter(lambda: list(islice(draws, next(sizes))), []))
         preparation = self._preparation(adapter)
-        with ExitStack() as stack:
+        with spares.kept(), ExitStack() as stack:
             if self.source.is_cached:
                 stack.callback(self._fetch_ahead(request).set)
             # Threads that run a user's Python would only lose time by taking shorter turns.

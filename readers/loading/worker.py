@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from readers import spares
 from readers.errors import StorageError
 from readers.loading.channel import Channel
 from readers.loading.preparation import Preparation
@@ -44,7 +45,7 @@ def serve(parent: int, descriptors: list[tuple[int, int]]) -> None:
     _die_with(parent)
     channels: list[Any] = [Channel(*pair) for pair in descriptors]
     server = _Server()
-    with suppress(ConnectionError):
+    with suppress(ConnectionError), spares.kept():
         while True:
             for channel in wait(channels):
                 server.answer(channel)  # type: ignore[arg-type]
