@@ -80,7 +80,8 @@ class Fingerprint:
         self._state = xxhash.xxh3_128(struct.pack("<Q", len(fields)))
         for field in fields:
             # The same files are other data if they are decoded another way.
-            dtype = f"file {field.mode}{' exif' * field.exif}" if field.encoding else field.dtype or field.kind
+            turned = " exif" if field.exif else ""
+            dtype = f"file {field.mode}{turned}" if field.encoding else field.dtype or field.kind
             for word in (field.name.encode(), dtype.encode()):
                 self._state.update(struct.pack("<Q", len(word)) + word)
             self._state.update(struct.pack("<Q", len(field.stored_shape)))

@@ -11,6 +11,7 @@ import xxhash
 
 from readers.dataset import Dataset
 from readers.errors import DatasetError
+from readers.merging import merged
 from readers.schema import Array, Batch, Field, Indices, Values
 from readers.source import not_a_dataset
 from readers.text import listed
@@ -94,13 +95,17 @@ class Concatenation(Dataset):
         chosen = {field.name: field for field in self._choose(fields)}
         shares = list(self._shares(indices)) or [(0, np.zeros(0, np.int64), np.zeros(0, np.int64))]
         batches = [self._read_part(number, own, chosen, decode) for number, _, own in shares]
-        places = [rows for _, rows, _ in shares]
-        return {name: _merged([batch[name] for batch in batches], places, field) for name, field in chosen.items()}
+        order, result = np.concatenate([rows for _, rows, _ in shares]), {}
+        for name, field in chosen.items():
+            # Sizes may vary in the whole though they do not in any part.
+            columns = [list(batch[name]) if None in field.shape else batch[name] for batch in batches]
+            result[name] = merged(columns, order)
+        return result
 
     def read_volumes(self, indices: Indices, name: str) -> Values:
         if any(name in new_ids for new_ids in self._new_ids):
             return self.read(indices, [name])[name]
-        volumes = {}
+        volumes: dict[int, Any] = {}
         for number, rows, own in self._shares(indices):
             volumes.update(zip(rows.tolist(), self._parts[number].read_volumes(own, name), strict=True))
         return [volumes[row] for row in range(len(indices))]
@@ -148,21 +153,6 @@ def _renumbered(ids: Array, new_ids: Indices) -> Array:
     named = (ids >= 0) & (ids < len(new_ids))
     ids[named] = new_ids[ids[named]]
     return ids
-
-
-def _merged(columns: list[Values], places: list[Indices], field: Field) -> Values:
-    count = sum(map(len, places))
-    first = columns[0]
-    if isinstance(first, np.ndarray) and None not in field.shape:
-        stack = np.empty((count, *first.shape[1:]), first.dtype)
-        for column, rows in zip(columns, places, strict=True):
-            stack[rows] = column
-        return stack
-    values: list[Any] = [None] * count
-    for column, rows in zip(columns, places, strict=True):
-        for value, row in zip(column, rows.tolist(), strict=True):
-            values[row] = value
-    return values
 
 
 def _joined_schema(parts: list[Dataset]) -> dict[str, Field]:

@@ -19,10 +19,10 @@ from readers.storage.store import Store
 class OpenShard:
     """A shard's reader and the files that it has opened so far."""
 
-    def __init__(self, split: SplitEntry, entry: ShardEntry, kind: type[ShardReader], files: "Files") -> None:
+    def __init__(self, split: SplitEntry, entry: ShardEntry, kind: type[ShardReader], opener: "FileOpener") -> None:
         self.files: dict[str, File] = {}
         self._split, self._entry = split, entry
-        self._open = _opener(split.slug, entry, files, self.files)
+        self._open = _by_name(split.slug, entry, opener, self.files)
         self.reader = kind(Shard(entry.number, entry.count, split.fields, entry.layout, self._open))
 
     def lists(self, name: str) -> bool:
@@ -41,20 +41,20 @@ class OpenShard:
         return self.digests_file.table(len(self._split.fields))
 
 
-def _opener(slug: str, shard: ShardEntry, files: "Files", opened: dict[str, File]) -> Callable[[str], File]:
+def _by_name(slug: str, shard: ShardEntry, opener: "FileOpener", opened: dict[str, File]) -> Callable[[str], File]:
     # A function, not a method: with no reference cycle, a shard's files are unmapped as soon as it is dropped.
     def open_file(name: str) -> File:
         if name not in opened:
             entry = next((file for file in shard.files if file.path == f"{slug}/{name}"), None)
             if entry is None:
-                raise DamagedError(files.store.root, f"the manifest does not list {slug}/{name}")
-            opened.setdefault(name, files.open(entry))
+                raise DamagedError(opener.store.root, f"the manifest does not list {slug}/{name}")
+            opened.setdefault(name, opener.open(entry))
         return opened[name]
 
     return open_file
 
 
-class Files:
+class FileOpener:
     """Opens a dataset's files: from memory, the cache or the dataset itself.
 
     With `borrow`, strings of bytes may come as views of the mapped file, which is quicker for hashing them.
@@ -101,12 +101,12 @@ class OpenShards:
     `generation` is replaced before a changed shard is dropped. What was read in an earlier one cannot be trusted.
     """
 
-    def __init__(self, split: SplitEntry, files: Files) -> None:
-        self.kind = FORMATS[files.store.manifest.format].reader()
+    def __init__(self, split: SplitEntry, opener: FileOpener) -> None:
+        self.kind = FORMATS[opener.store.manifest.format].reader()
         self.generation = object()
         # Whether shards have had to be closed to make room for others.
         self.is_crowded = False
-        self._split, self._files = split, files
+        self._split, self._opener = split, opener
         self._open: dict[int, OpenShard] = {}
         # The count of changes when it was last looked at, and the shards that have not been looked at since.
         self._doubted: tuple[int, set[int]] = (watch.changes(), set())
@@ -114,11 +114,11 @@ class OpenShards:
     def __getitem__(self, position: int) -> OpenShard:
         if shard := self._open.get(position):
             return shard
-        if not self._files.in_memory and self._files.store.crowded():
+        if not self._opener.in_memory and self._opener.store.crowded():
             self.is_crowded = True
             for old in list(self._open)[: len(self._open) // 8 + 1]:
                 self._open.pop(old, None)
-        shard = OpenShard(self._split, self._split.shards[position], self.kind, self._files)
+        shard = OpenShard(self._split, self._split.shards[position], self.kind, self._opener)
         return self._open.setdefault(position, shard)
 
     def close(self) -> None:
@@ -134,14 +134,14 @@ class OpenShards:
         if changes != seen:
             doubted = set(self._open)
             self._doubted = (changes, doubted)
-        if self._files.are_watched and not doubted:
+        if self._opener.are_watched and not doubted:
             return
-        for position in positions() & doubted if self._files.are_watched else positions():
+        for position in positions() & doubted if self._opener.are_watched else positions():
             files = tuple(shard.files.values()) if (shard := self._open.get(position)) else ()
             if not all(file.intact() for file in files):
-                self._files.are_suspect = True
+                self._opener.are_suspect = True
                 self.generation = object()
                 self._open.pop(position, None)
             elif not all(file.is_watched for file in files):
-                self._files.are_watched = False
+                self._opener.are_watched = False
             doubted.discard(position)

@@ -55,14 +55,14 @@ class Edit:
     """What to do to each picture, in this order. Arrays have a row for each picture, and None leaves a stage out.
 
     Attributes:
-        boxes: top, left, height and width. A box may reach outside, where there are zeros.
-        sizes: the height and width to scale the box to. Needed with `boxes`.
+        windows: top, left, height and width. A window may reach outside, where there are zeros.
+        sizes: the height and width to scale the window to. Needed with `windows`.
         interpolation: one of `resample.INTERPOLATIONS`.
         flips: whether to reverse the rows, and whether the columns.
         factors: two rows of float32, with a column for each channel. A value becomes `value * first + second`.
     """
 
-    boxes: Array | None = None
+    windows: Array | None = None
     sizes: Array | None = None
     interpolation: str = "bilinear"
     flips: Array | None = None
@@ -124,7 +124,7 @@ def _kernel_channels(pictures: Pictures, edit: Edit) -> tuple[int, ...] | None:
     """The shape of a pixel, if the kernel can do this edit to these pictures."""
     if not kernels.compiled or not len(pictures):
         return None
-    if edit.interpolation not in INTERPOLATIONS and stacks.resizes(edit.boxes, edit.sizes):
+    if edit.interpolation not in INTERPOLATIONS and stacks.resizes(edit.windows, edit.sizes):
         return None
     forms = forms_of(pictures)
     if not all(dtype == np.uint8 and len(shape) > 1 and min(shape) > 0 for dtype, shape in forms):
@@ -134,7 +134,7 @@ def _kernel_channels(pictures: Pictures, edit: Edit) -> tuple[int, ...] | None:
 
 
 def _in_one_pass(pictures: Pictures, edit: Edit, channels: tuple[int, ...], stack: bool, planar: bool) -> Values:
-    jobs = jobs_for(len(pictures), sizes_of(pictures), edit.boxes, edit.sizes, edit.flips)
+    jobs = jobs_for(len(pictures), sizes_of(pictures), edit.windows, edit.sizes, edit.flips)
     depth, dtype = math.prod(channels), np.uint8 if edit.factors is None else np.float32
     memory, values = _room(jobs[:, 6:8], channels, dtype, stack, planar)
     style = (edit.interpolation if edit.interpolation in INTERPOLATIONS else INTERPOLATIONS[0], planar, edit.factors)
@@ -167,17 +167,19 @@ def _room(sizes: Array, channels: tuple[int, ...], dtype: Any, stack: bool, plan
 
 
 def _cut(pictures: Pictures, edit: Edit, stack: bool) -> Values:
-    if edit.boxes is None or edit.sizes is None:
+    if edit.windows is None or edit.sizes is None:
         if not isinstance(pictures, Files):
             return pictures
         arrays = [pictures.top_rows(row, height) for row, height in enumerate(pictures.sizes[:, 0].tolist())]
         return np.stack(arrays) if stack else arrays
-    if isinstance(pictures, np.ndarray) and not stacks.resizes(edit.boxes, edit.sizes):
-        return stacks.cropped(pictures, edit.boxes)
-    boxes = edit.boxes.tolist()
+    if isinstance(pictures, np.ndarray) and not stacks.resizes(edit.windows, edit.sizes):
+        return stacks.cropped(pictures, edit.windows)
+    windows = edit.windows.tolist()
     if isinstance(pictures, Files):
-        needed: Any = (pictures.top_rows(row, max(box[0] + box[2], 1)) for row, box in enumerate(boxes))
+        bottoms = [max(top + height, 1) for top, _, height, _ in windows]
+        needed: Any = (pictures.top_rows(row, bottom) for row, bottom in enumerate(bottoms))
     else:
         needed = pictures
-    cuts = (stacks.cut_out(*each, edit.interpolation) for each in zip(needed, boxes, edit.sizes.tolist(), strict=True))
-    return stacks.stacked(cuts, len(boxes)) if stack else [np.array(pixels) for pixels in cuts]
+    jobs = zip(needed, windows, edit.sizes.tolist(), strict=True)
+    cuts = (stacks.cut_out(picture, window, size, edit.interpolation) for picture, window, size in jobs)
+    return stacks.stacked(cuts, len(windows)) if stack else [np.array(pixels) for pixels in cuts]

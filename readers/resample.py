@@ -21,7 +21,7 @@ def centre_offset(size: int, wanted: int) -> int:
 
 
 def crop(pixels: Array, top: int, left: int, height: int, width: int) -> Array:
-    """The box, with zeros wherever it lies outside the picture."""
+    """The window, with zeros wherever it lies outside the picture."""
     inside = pixels[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
     if inside.shape[:2] == (height, width):
         return inside

@@ -13,7 +13,8 @@ from readers.atlas import Atlas
 from readers.digests import Fingerprint, value_digests
 from readers.errors import DamagedError, DatasetError, MissingError
 from readers.manifest import SplitEntry
-from readers.open_shards import Files, OpenShards
+from readers.merging import merged
+from readers.open_shards import FileOpener, OpenShards
 from readers.schema import Array, Field, Indices, Values
 from readers.storage import hints, remote
 from readers.storage.cache import Cache
@@ -46,8 +47,8 @@ class SplitReader:
         """With `borrow`, strings of bytes may come as views of the mapped file, which is quicker for hashing them."""
         keep_freed_memory()
         self.store, self.split = store, split
-        self._files = Files(store, cache, in_memory, borrow)
-        self._shards = OpenShards(split, self._files)
+        self._opener = FileOpener(store, cache, in_memory, borrow)
+        self._shards = OpenShards(split, self._opener)
         # Nothing but its digest shows that a range read from a URL is of the dataset that was opened.
         self._check = check or self.is_far
         self._starts = np.cumsum([0] + [shard.count for shard in split.shards], dtype=np.int64)
@@ -61,13 +62,13 @@ class SplitReader:
 
     @property
     def is_cached(self) -> bool:
-        return self._files.cache is not None
+        return self._opener.cache is not None
 
     @property
     def is_far(self) -> bool:
         """Whether values may be read across a network, one range at a time."""
-        cache = self._files.cache
-        return self.store.is_remote and not self._files.in_memory and (cache is None or cache.limit is not None)
+        cache = self._opener.cache
+        return self.store.is_remote and not self._opener.in_memory and (cache is None or cache.limit is not None)
 
     @cached_property
     def sample_bytes(self) -> int:
@@ -97,7 +98,7 @@ class SplitReader:
             located = find()
             try:
                 if located and first and located.shape == first.shape:
-                    return located.read(slices, self._cold, self._check or self._files.are_suspect)
+                    return located.read(slices, self._cold, self._check or self._opener.are_suspect)
             except blocks.MismatchError:
                 pass
             # If the value is sound, it is the side file that is damaged.
@@ -134,7 +135,7 @@ class SplitReader:
             parts = [
                 self._guarded(at, lambda at, rows: self._shards[at].digests[rows], at, rows) for at, rows in groups
             ]
-            return np.asarray(parts[0] if order is None else _merge(parts, order)).view(np.uint64)
+            return np.asarray(parts[0] if order is None else merged(parts, order)).view(np.uint64)
 
         return self._steadily(indices, attempt)
 
@@ -154,7 +155,7 @@ class SplitReader:
 
     def fetch_ahead(self, batches: Iterable[Indices], fields: Sequence[Field], stop: threading.Event) -> None:
         """Copy shards into the cache in the order in which `batches` will first need them."""
-        cache = self._files.cache
+        cache = self._opener.cache
         waiting = set(range(len(self.split.shards))) if cache else set()
         for indices in batches:
             if not cache or not waiting:
@@ -193,10 +194,10 @@ class SplitReader:
         raise replaced(self.store.root)
 
     def _era(self) -> object:
-        return self._shards.generation, self._files.are_suspect
+        return self._shards.generation, self._opener.are_suspect
 
     def _read(self, indices: Indices, fields: Sequence[Field], era: object) -> list[Values]:
-        check = self._check or self._files.are_suspect
+        check = self._check or self._opener.are_suspect
         atlas = self._atlas_for(indices, fields, check, era)
         if atlas is None:
             return self._read_by_shard(indices, fields, check)
@@ -245,7 +246,7 @@ class SplitReader:
             if self._cold:
                 hints.will_need(chain.from_iterable(self._extents(*group, fields) for group in groups))
             parts = [self._read_shard(position, local, fields, check) for position, local in groups]
-        columns = parts[0] if order is None else [_merge(column, order) for column in zip(*parts, strict=True)]
+        columns = parts[0] if order is None else [merged(column, order) for column in zip(*parts, strict=True)]
         if check:
             expected = np.asarray(columns.pop())
             for field, values in zip(fields, columns, strict=True):
@@ -304,24 +305,7 @@ class SplitReader:
         field, index = fields[column], indices[row : row + 1]
         position = int(self.shard_positions(index)[0])
         cause = f"field {field.name!r} of sample {index[0]} in {self.split.name!r} does not match its digest"
-        cache = self._files.cache
+        cache = self._opener.cache
         if cache:
             cause += f" (it was read through the cache; delete {cache.folder} to fetch it again)"
         return self._explain(position, DamagedError(self.data_path(position, field), cause))
-
-
-def _merge(parts: Sequence[Any], order: Indices) -> Values:
-    """Put values that were read shard by shard back in the order in which they were asked for."""
-    if isinstance(parts[0], list):
-        values = np.empty(len(order), object)
-        values[order] = np.fromiter(chain.from_iterable(parts), object, len(order))
-        return values.tolist()
-    merged = np.empty((len(order), *parts[0].shape[1:]), parts[0].dtype)
-    if merged.nbytes < 1 << 16:
-        merged[order] = np.concatenate(parts)
-        return merged
-    first = 0
-    for part in parts:
-        merged[order[first : first + len(part)]] = part
-        first += len(part)
-    return merged

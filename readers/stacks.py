@@ -18,25 +18,25 @@ _ROW_VALUES = 8192
 _local = threading.local()
 
 
-def resizes(boxes: Array | None, sizes: Array | None) -> bool:
-    return boxes is not None and sizes is not None and not np.array_equal(boxes[:, 2:], sizes)
+def resizes(windows: Array | None, sizes: Array | None) -> bool:
+    return windows is not None and sizes is not None and not np.array_equal(windows[:, 2:], sizes)
 
 
-def cropped(values: Array, boxes: Array) -> Array:
-    """Every crop in one gather, from a view of all the boxes that there could be."""
-    corners, (height, width) = boxes[:, :2], boxes[0, 2:].tolist()
+def cropped(values: Array, windows: Array) -> Array:
+    """Every crop in one gather, from a view of all the windows that there could be."""
+    corners, (height, width) = windows[:, :2], windows[0, 2:].tolist()
     before = np.maximum(-corners.min(axis=0), 0)
     after = np.maximum(corners.max(axis=0) + (height, width) - values.shape[1:3], 0)
     if before.any() or after.any():
         padded = np.zeros((len(values), *(before + values.shape[1:3] + after), *values.shape[3:]), values.dtype)
-        _boxes(padded, *values.shape[1:3])[:, before[0], before[1]] = _boxes(values, *values.shape[1:3])[:, 0, 0]
+        _windows(padded, *values.shape[1:3])[:, before[0], before[1]] = _windows(values, *values.shape[1:3])[:, 0, 0]
         values, corners = padded, corners + before
-    crops = _boxes(values, height, width)[np.arange(len(values)), corners[:, 0], corners[:, 1]]
+    crops = _windows(values, height, width)[np.arange(len(values)), corners[:, 0], corners[:, 1]]
     return np.ascontiguousarray(crops).view(values.dtype).reshape(len(values), height, width, *values.shape[3:])
 
 
-def _boxes(stack: Array, height: int, width: int) -> Array:
-    """Each box of that size, by picture, top and left. A box's rows are single items, which numpy copies faster."""
+def _windows(stack: Array, height: int, width: int) -> Array:
+    """Each window of that size, by picture, top and left. Its rows are single items, which numpy copies faster."""
     pixel = stack[0, 0, 0].nbytes
     row = pixel * stack.shape[2]
     shape = (len(stack), stack.shape[1] - height + 1, stack.shape[2] - width + 1, height)
@@ -44,11 +44,11 @@ def _boxes(stack: Array, height: int, width: int) -> Array:
     return np.ndarray(shape, f"V{pixel * width}", np.ascontiguousarray(stack), strides=strides)
 
 
-def cut_out(picture: Array, box: list[int], size: list[int], interpolation: str) -> Array:
-    """The box (top, left, height, width) of the picture, at `size`."""
-    pixels = resample.crop(picture, *box)
+def cut_out(picture: Array, window: list[int], size: list[int], interpolation: str) -> Array:
+    """The window (top, left, height, width) of the picture, at `size`."""
+    pixels = resample.crop(picture, *window)
     is_plain = pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,))
-    if is_plain and interpolation == "bilinear" and box[2:] != size and _has_fast_resizer():
+    if is_plain and interpolation == "bilinear" and window[2:] != size and _has_fast_resizer():
         return _resize_bytes(pixels, *size)
     return resample.resize(pixels, *size, interpolation=interpolation)
 
@@ -101,7 +101,7 @@ def flipped(values: Values, flips: Array, overwrite: bool) -> Values:
 
 def _flip(stack: Array, rows: Array, axis: int) -> None:
     """In place, in a contiguous stack."""
-    pictures = _boxes(stack, *stack.shape[1:3])[:, 0, 0]
+    pictures = _windows(stack, *stack.shape[1:3])[:, 0, 0]
     upside_down = np.ascontiguousarray(pictures[rows, ::-1])
     if not axis:
         pictures[rows] = upside_down

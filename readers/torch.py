@@ -209,7 +209,7 @@ def _check_takes_samples(transform: Any) -> None:
     for step in [transform, *(inner if isinstance(inner, list | tuple) else ())]:
         if isinstance(step, Step):
             raise misplaced(step)
-    if type(transform).__module__.startswith("albumentations."):
+    if libraries.is_from("albumentations", transform):
         raise TypeError(
             "an albumentations pipeline takes named arrays, which TorchDataset does not give. Use "
             "TorchLoader(dataset, batch_size, transform=[PerSample(pipeline)]), with PerSample from readers.transforms."

@@ -47,7 +47,7 @@ def random_edit(rng, sizes, channels):
 
 
 def by_pillow(picture, edit, row):
-    (top, left, height, width), size = edit.boxes[row].tolist(), edit.sizes[row, ::-1].tolist()
+    (top, left, height, width), size = edit.windows[row].tolist(), edit.sizes[row, ::-1].tolist()
     planes = [
         Image.fromarray(plane).crop((left, top, left + width, top + height))
         for plane in np.moveaxis(np.atleast_3d(picture), 2, 0)

@@ -11,14 +11,14 @@ INTERPOLATIONS = ("bilinear", "bicubic")
 CHANNELS = ((), (1,), (2,), (3,), (4,))
 
 
-def jobs_for(count: int, sizes: Any, boxes: Any = None, new_sizes: Any = None, flips: Any = None) -> Array:
-    """A Job of src/pixels.h for each picture. By default the box is all of it, and stays as it is."""
+def jobs_for(count: int, sizes: Any, windows: Any = None, new_sizes: Any = None, flips: Any = None) -> Array:
+    """A Job of src/pixels.h for each picture. By default the window is all of it, and stays as it is."""
     jobs = np.zeros((count, 10), np.int64)
     jobs[:, :2] = sizes
-    if boxes is None:
+    if windows is None:
         jobs[:, 4:6] = sizes
     else:
-        jobs[:, 2:6] = boxes
+        jobs[:, 2:6] = windows
     jobs[:, 6:8] = jobs[:, 4:6] if new_sizes is None else new_sizes
     if flips is not None:
         jobs[:, 8:] = flips

@@ -109,7 +109,7 @@ class Ring:
         return tensors
 
 
-class Packed(NamedTuple):
+class Staged(NamedTuple):
     names: list[str]
     columns: list[Any]
     parcel: Parcel
@@ -127,7 +127,7 @@ class Uploader(Adapter):
         self._ring, self._device = ring, ring.device
         self._constants: dict[_Factors, Any] = {}
 
-    def finish(self, batch: Batch) -> Packed:
+    def finish(self, batch: Batch) -> Staged:
         names = self._layout.names_in(batch)
         batch, factors = self._split_normalize(batch)
         arrays = []
@@ -142,10 +142,10 @@ class Uploader(Adapter):
             list(map(set_aside, column)) if isinstance(column, list) else set_aside(column)
             for column in map(batch.get, names)
         ]
-        return Packed(names, columns, self._ring.stage(arrays), factors)
+        return Staged(names, columns, self._ring.stage(arrays), factors)
 
-    def anticipate(self, packed: Packed) -> None:
-        self._ring.send(packed.parcel)
+    def anticipate(self, staged: Staged) -> None:
+        self._ring.send(staged.parcel)
 
     def _split_normalize(self, batch: Batch) -> tuple[Batch, dict[str, _Factors]]:
         """Stacks of bytes are left for the device to normalise. Anything else would be little smaller for it."""
@@ -162,22 +162,22 @@ class Uploader(Adapter):
         with torch.cuda.device(self._device):
             return tensor.pin_memory() if tensor.is_cpu else tensor
 
-    def deliver(self, packed: Packed) -> Any:
+    def deliver(self, staged: Staged) -> Any:
         """The training loop's current stream does the arithmetic."""
-        arrived = iter(self._ring.receive(packed.parcel))
+        arrived = iter(self._ring.receive(staged.parcel))
 
         def take(value: Any, name: str, is_stack: bool) -> Any:
             if value is not _IN_PARCEL:
                 return each_tensor(value, lambda tensor: tensor.to(self._device, non_blocking=True))
             if is_stack:
-                return self._finished(next(arrived), name, packed.factors.get(name))
+                return self._finished(next(arrived), name, staged.factors.get(name))
             return self._finished(next(arrived)[None], name, None)[0]
 
         columns = [
             [take(value, name, False) for value in column] if isinstance(column, list) else take(column, name, True)
-            for column, name in zip(packed.columns, packed.names, strict=True)
+            for column, name in zip(staged.columns, staged.names, strict=True)
         ]
-        return self._layout.packed(packed.names, columns)
+        return self._layout.packed(staged.names, columns)
 
     def _finished(self, stack: Any, name: str, factors: _Factors | None) -> Any:
         is_image = self._layout.is_image(name) and stack.ndim in (3, 4)

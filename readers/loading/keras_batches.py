@@ -74,7 +74,9 @@ class KerasAdapter(Adapter):
             return self.layout.packed(names, columns)
         inputs = list(zip(names, columns, strict=True))
         target = self.layout.target
-        _, targets = inputs.pop(-1 if names[-1] == target or target not in names else names.index(target))
+        # A step may have added fields after the target, or replaced it.
+        is_followed = target in names and names[-1] != target
+        _, targets = inputs.pop(names.index(target) if is_followed else -1)
         return dict(inputs), targets
 
     def _dense(self, name: str, values: Any) -> Any:

@@ -44,11 +44,11 @@ def serve(parent: int, descriptors: list[tuple[int, int]]) -> None:
     is_worker = True
     _die_with(parent)
     channels: list[Any] = [Channel(*pair) for pair in descriptors]
-    server = _Server()
+    answerer = _Answerer()
     with suppress(ConnectionError), spares.kept():
         while True:
             for channel in wait(channels):
-                server.answer(channel)  # type: ignore[arg-type]
+                answerer.answer(channel)  # type: ignore[arg-type]
 
 
 def _die_with(parent: int) -> None:
@@ -63,7 +63,7 @@ def _die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-class _Server:
+class _Answerer:
     _dataset: SampleSource
     _preparation: Preparation
 

@@ -48,10 +48,8 @@ class Server:
         keys: Folder | None = None,
         insecure: bool = False,
     ) -> None:
-        place, size = (
-            addresses.parse(address, keys is not None, insecure),
-            None if buffer is None else parse_size(buffer),
-        )
+        place = addresses.parse(address, keys is not None, insecure)
+        size = None if buffer is None else parse_size(buffer)
         secret = None if keys is None else read_keys(keys, "server")
         makers = Makers(loader, size)
         self.path, self.split, self.stats = makers.description.path, makers.description.split, ServerStats()
@@ -77,11 +75,8 @@ class Server:
         context = zmq.Context()
         stack.callback(context.destroy, 0)
         socket = context.socket(zmq.ROUTER)
-        socket.maxmsgsize, socket.rcvhwm, socket.sndhwm = (
-            limits.REQUEST_BYTES,
-            _REQUESTS_QUEUED,
-            2 * limits.BATCHES_ASKED,
-        )
+        socket.maxmsgsize = limits.REQUEST_BYTES
+        socket.rcvhwm, socket.sndhwm = _REQUESTS_QUEUED, 2 * limits.BATCHES_ASKED
         socket.router_mandatory, socket.tcp_keepalive, socket.ipv6 = True, True, place.is_ipv6
         if keys:
             gate = Gate(socket, keys)

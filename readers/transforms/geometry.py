@@ -168,7 +168,7 @@ class RandomResizedCrop(Windowed):
         tries = np.rint(np.sqrt(np.stack([area / ratio, area * ratio], axis=-1))).astype(np.int64)
         fits = ((tries > 0) & (tries <= sizes)).all(axis=-1)
         found, chosen = fits.any(axis=0)[:, None], tries[fits.argmax(axis=0), np.arange(len(sizes))]
-        # If no attempt fits, take the largest central box whose ratio is allowed.
+        # If no attempt fits, take the largest central window whose ratio is allowed.
         central = np.clip(np.rint(np.stack([width / low, height * high], axis=-1)).astype(np.int64), 1, sizes)
         corners = np.where(found, (places.T * (sizes - chosen + 1)).astype(np.int64), (sizes - central) // 2)
         return np.concatenate([corners, np.where(found, chosen, central)], axis=1)

@@ -17,7 +17,7 @@ from readers.transforms.steps import Context, SampleStep, Step
 from readers.transforms.targets import Schema
 
 
-class _Parts(NamedTuple):
+class _SceneFields(NamedTuple):
     """The names of the fields that make up a scene."""
 
     pictures: list[str]
@@ -74,13 +74,13 @@ class PerSample(SampleStep):
         stacked = {name: _stacked(result[name], batch[name], context.fresh) for name in parts.pictures + parts.masks}
         return batch | result | stacked | {name: Pending.of(stacked[name], True) for name in planar}
 
-    def _planar(self, batch: Batch, parts: _Parts) -> list[str]:
+    def _planar(self, batch: Batch, parts: _SceneFields) -> list[str]:
         """The pictures that will reach the pipeline as tensors. They are best made a channel at a time."""
         if is_from("albumentations", self.pipeline):
             return []
         return [name for name in parts.pictures if isinstance(batch[name], Pending) and batch[name].is_scaled]
 
-    def _parts(self, names: Sequence[str], present: Collection[str], schema: Schema) -> _Parts:
+    def _parts(self, names: Sequence[str], present: Collection[str], schema: Schema) -> _SceneFields:
         roles = boxes.lying_on(names, schema)
         roles = {name: role for name, role in roles.items() if name in (self.fields or present)}
         names = boxes.with_instances(names, roles, present, schema)
@@ -88,9 +88,9 @@ class PerSample(SampleStep):
         # An array that merely has the picture's size, such as a depth map, is moved but not recoloured.
         inputs = self.fields or targets.main(schema)
         pictures = [n for n in names if n in inputs and n not in instances and not targets.is_mask(schema, n)]
-        return _Parts(pictures, [name for name in names if name not in pictures + instances], instances, roles)
+        return _SceneFields(pictures, [name for name in names if name not in pictures + instances], instances, roles)
 
-    def _runner(self, example: Scene, parts: _Parts) -> Runner:
+    def _runner(self, example: Scene, parts: _SceneFields) -> Runner:
         if is_from("albumentations", self.pipeline):
             return libraries.albumentations_runner(self.pipeline, example)
         first, *others = [*parts.with_pixels, *parts.boxes]
@@ -113,7 +113,7 @@ class PerSample(SampleStep):
         return boxes.varying_in_number(boxes.as_floats(result, names), names) if parts.boxes else result
 
 
-def _scene(batch: Batch, row: int, parts: _Parts, fresh: bool) -> Scene:
+def _scene(batch: Batch, row: int, parts: _SceneFields, fresh: bool) -> Scene:
     def values(names: list[str]) -> dict[str, Array]:
         # A pipeline may work in place.
         return {name: batch[name][row] if fresh else np.array(batch[name][row], order="C") for name in names}
@@ -128,7 +128,7 @@ def _size(scene: Scene) -> tuple[int, ...]:
     return next(iter(scene.pictures.values())).shape[:2]
 
 
-def _sample(before: Scene, after: Scene, batch: Batch, row: int, parts: _Parts) -> dict[str, Any]:
+def _sample(before: Scene, after: Scene, batch: Batch, row: int, parts: _SceneFields) -> dict[str, Any]:
     """The new value of each field that the pipeline has changed."""
     sample, old_masks = dict(after.pictures), before.masks | before.instances
     for name, mask in (after.masks | after.instances).items():

@@ -45,10 +45,10 @@ class Pending:
         """Each dtype and shape that the pictures had before the edit. The height and width of files count as 1."""
         return rendering.forms_of(self.pictures)
 
-    def cut(self, boxes: Array, sizes: Array, interpolation: str, stack: bool) -> "Pending":
-        """Each picture's box (top, left, height, width), scaled to its size. `stack` promises that those are equal."""
+    def cut(self, windows: Array, sizes: Array, interpolation: str, stack: bool) -> "Pending":
+        """Each picture's window (top, left, height, width), scaled to its size. With `stack`, the sizes are equal."""
         return replace(
-            self if self._is_untouched else self._done(), stack=stack, edit=Edit(boxes, sizes, interpolation)
+            self if self._is_untouched else self._done(), stack=stack, edit=Edit(windows, sizes, interpolation)
         )
 
     def flip(self, chosen: Array, axis: int) -> "Pending":
@@ -81,11 +81,11 @@ class Pending:
 
     @property
     def _is_untouched(self) -> bool:
-        return self.edit.boxes is None and self.edit.flips is None and self.edit.factors is None
+        return self.edit.windows is None and self.edit.flips is None and self.edit.factors is None
 
-    def within(self, boxes: Sequence[Array]) -> "Pending":
-        """The same pictures, for several cuts to share. Only the part that those `boxes` span is decoded, once."""
-        every, sizes = np.stack(boxes), self.sizes
+    def within(self, windows: Sequence[Array]) -> "Pending":
+        """The same pictures, for several cuts to share. Only the part that those `windows` span is decoded, once."""
+        every, sizes = np.stack(windows), self.sizes
         starts = every[..., :2].min(axis=0).clip(0, sizes - 1)
         ends = (every[..., :2] + every[..., 2:]).max(axis=0).clip(starts + 1, sizes)
         parts = self.cut(np.hstack([starts, ends - starts]), ends - starts, "nearest", False).values()
@@ -106,8 +106,8 @@ class _Parts(Pending):
     def sizes(self) -> Array:
         return self.whole_sizes
 
-    def cut(self, boxes: Array, sizes: Array, interpolation: str, stack: bool) -> Pending:
-        shifted = np.hstack([boxes[:, :2] - self.starts, boxes[:, 2:]])
+    def cut(self, windows: Array, sizes: Array, interpolation: str, stack: bool) -> Pending:
+        shifted = np.hstack([windows[:, :2] - self.starts, windows[:, 2:]])
         return Pending(self.pictures, stack, False).cut(shifted, sizes, interpolation, stack)
 
 
