@@ -1,4 +1,5 @@
 import os
+import shutil
 import zipfile
 
 import numpy as np
@@ -364,7 +365,33 @@ def test_classes_that_lie_deeper(src):
     write(src / "folds", [f"{fold}/{name}/1.png" for fold in ("a", "b") for name in ("cat", "dog")])
     assert "each holds 'cat', 'dog'" in load(src / "folds").warnings
     write(src / "twice", [f"{copy}{name}/1.png" for copy in ("", "pets/") for name in ("cat", "dog")])
-    assert "'pets' holds the folders beside it again" in refusal(src / "twice")
+    assert "'pets' repeats the folders that lie beside it" in refusal(src / "twice")
+
+
+@pytest.mark.parametrize("tops", [["train", "test"], ["images"], ["leaves"]])
+def test_a_folder_that_was_unpacked_into_itself(src, tops):
+    keys = [f"{top}/{top}{n}.png" for top in tops for n in range(12)]
+    write(src, keys)
+    for top in tops:
+        shutil.copytree(src / top, src / top / top)
+    keys = [key.removeprefix("leaves/") for key in keys]  # keys begin below a lone folder
+    labels = {key: ("rust", "scab")[n % 2] for n, key in enumerate(keys[:12])}
+    rows = [f"{os.path.basename(key)},{label}\n" for key, label in labels.items()]
+    data = load(write(src, {f"{'leaves/' * ('leaves' in tops)}train.csv": "id,label\n" + "".join(rows)}))
+    assert sorted(key for split in data for key in data[split]["key"]) == sorted(keys)
+    assert data.labels() == labels and not data.warnings
+
+
+def test_a_table_beside_an_inner_copy_is_read(src):
+    write(src / "pets", [f"{split}/{split}{n}.png" for split in ("train", "test") for n in range(2)])
+    shutil.copytree(src / "pets", src / "pets/pets")
+    data = load(write(src, {"pets/train.csv": "id,label\ntrain0,cat\ntrain1,dog\n"}))
+    assert data.labels() == {"train/train0.png": "cat", "train/train1.png": "dog"}
+
+
+def test_an_inner_folder_with_other_pictures_is_no_copy(src):
+    write(src, [f"{folder}/{n}.png" for folder in ("train", "train/train", "test") for n in range(3)])
+    assert "beside the class folders" in refusal(src)
 
 
 def test_folders_that_are_named_as_a_split_share_their_classes(src):

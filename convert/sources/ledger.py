@@ -78,14 +78,26 @@ class Ledger:
         self._columns: set[str] = set()  # the arrays that were read as the columns of tables
         self._slices = recipe.slices
         self._raw = [(Pattern(raw.match, "[[raw]] `match`"), raw) for raw in recipe.raw]
-        self._ignore = [Pattern(text, "`ignore`") for text in recipe.ignore]
         self._bases = list(accumulate(reversed(inventory.wrappers), lambda inner, name: f"{name}/{inner}", initial=""))
         # In an order that does not depend on whether the folders were walked, listed or unpacked.
         pictures = dict(sorted(inventory.files["picture"].items()))
         self._items = {"picture": pictures, "array": {}, "file": _other_files(inventory)}
-        for pattern in self._ignore:
-            self._items = {sort: _without(items, self._runs(pattern, items)) for sort, items in self._items.items()}
+        patterns = [Pattern(text, "`ignore`") for text in recipe.ignore]
+        self._ignore = [(pattern, self._leave_out(pattern)) for pattern in patterns]
         self._left = dict(self._items)
+
+    def _leave_out(self, pattern: Pattern) -> list[str]:
+        """Returns the bases at which the pattern may begin.
+
+        It begins at the same one for every sort of item, or `pets/**` would take the tables of `pets` along with the
+        pictures of `pets/pets`.
+        """
+        for base in self._bases:
+            runs = {sort: list(_matches(pattern, base, items)) for sort, items in self._items.items()}
+            if any(runs.values()):
+                self._items = {sort: _without(items, runs[sort]) for sort, items in self._items.items()}
+                return [base]
+        return self._bases
 
     def claim(self, pattern: Pattern, sorts: tuple[str, ...], again: bool = True) -> Found:
         """What matches, of the first of `sorts` that has any. Without `again`, only what is not claimed yet."""
@@ -144,7 +156,7 @@ class Ledger:
         for file, container in opened.items():
             for array in container.arrays:
                 path = item_path(file, array)
-                if not any(self._fits(pattern.match, path) for pattern in self._ignore):
+                if all(own.match(as_key(base + path)) is None for own, bases in self._ignore for base in bases):
                     self.arrays[path], self.places[path] = (file, array), len(self.places)
                     added.setdefault(parent(path), []).append(leaf(path))
         self.opened |= opened

@@ -22,12 +22,17 @@ def without(inventory: Inventory, files: Folders, sort: str, pins: Pins, trail: 
     loose = _loose(files, pins, trail)
     ignored = [loosely(name, "ignore", sort) for name in loose]
     files = {folder: names for folder, names in files.items() if folder or not loose}
-    for find in (_copy,) if pins.label_regex else (_copy, _unsorted, _figures, _beside_the_splits):
+    copies = (_copy, _inner_copies)
+    for find in copies if pins.label_regex else (*copies, _unsorted, _figures, _beside_the_splits):
         for top in find(inventory, files, _tops(files), trail):
-            inner = {folder for folder in files if folder.partition("/")[0] == top}
+            inner = {folder for folder in files if _lies_in(folder, top)}
             ignored.append(Claim(join(min(inner), files[min(inner)][0]), (literal(top), "/**"), "ignore", sort=sort))
             files = {folder: names for folder, names in files.items() if folder not in inner}
     return files, ignored
+
+
+def _lies_in(folder: str, top: str) -> bool:
+    return not top or f"{folder}/".startswith(f"{top}/")
 
 
 def _tops(files: Folders) -> _Tops:
@@ -37,10 +42,15 @@ def _tops(files: Folders) -> _Tops:
     return below
 
 
-def _leaves_out(weight: Weight, text: str, trail: Trail) -> bool:
-    if trail.choose(weight, text, "that is left out", "that is read too"):
+def _answers(names: list[str]) -> tuple[str, str]:
+    subject = f"{listed(names)} {'are' if names[1:] else 'is'}"
+    return f"{subject} left out", f"{subject} read too"
+
+
+def _leaves_out(weight: Weight, text: str, names: list[str], trail: Trail) -> bool:
+    if trail.choose(weight, text, *_answers(names)):
         return False
-    trail.because(f"{text}, and that was left out")
+    trail.because(f"{text}, so {_answers(names)[0]}")
     return True
 
 
@@ -56,7 +66,7 @@ def _loose(files: Folders, pins: Pins, trail: Trail) -> list[str]:
     if pins.label_regex or pins.tables or 6 * len(top) > sum(map(len, files.values())):
         return []
     are_figures = all(words.has(name, words.FIGURES | words.ILLUSTRATIONS) for name in top)
-    return top if _leaves_out(Weight.OFFER if are_figures else Weight.WARN, text, trail) else []
+    return top if _leaves_out(Weight.OFFER if are_figures else Weight.WARN, text, top, trail) else []
 
 
 def _copy(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
@@ -64,16 +74,29 @@ def _copy(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> li
     name = next((n for n, own in tops.items() if len(own) == len(tops) - 1 > 1 and own == tops.keys() - {n}), None)
     if name is None or splits.in_name(name):
         return []
-    weight = Weight.OFFER if words.has(name, words.DISCARDS) or _is_copy(inventory, files, name) else Weight.ASK
-    return [name] if _leaves_out(weight, f"{name!r} holds the folders beside it again", trail) else []
+    weight = Weight.OFFER if words.has(name, words.DISCARDS) or _is_copy(inventory, files, "", name) else Weight.ASK
+    return [name] if _leaves_out(weight, f"{name!r} repeats the folders that lie beside it", [name], trail) else []
 
 
-def _is_copy(inventory: Inventory, files: Folders, name: str) -> bool:
-    outer = {folder: names for folder, names in files.items() if not folder.startswith(f"{name}/")}
-    if 2 * len(outer) != len(files) or any(files.get(f"{name}/{folder}") != own for folder, own in outer.items()):
+def _inner_copies(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
+    """`train/train` with what `train` holds. A class such as `cat/cat` keeps its copies, as in torchvision."""
+    pairs = [(top, join(top, top)) for top, own in tops.items() if top and top in own and len(own) > 1]
+    pairs = [(top, inner) for top, inner in pairs if splits.in_name(top) or words.is_image(top)]
+    if "" in tops and len(tops) == 2:
+        pairs += [("", top) for top in tops if top]
+    found = sorted(inner for outer, inner in pairs if _is_copy(inventory, files, outer, inner))
+    text = f"the files in {listed(found)} are copies of those one folder up"
+    return found if found and _leaves_out(Weight.OFFER, text, found, trail) else []
+
+
+def _is_copy(inventory: Inventory, files: Folders, outer: str, inner: str) -> bool:
+    """Whether `inner` has the same paths as the rest of `outer`, and some of them the same bytes."""
+    copies = {folder[len(inner) :].lstrip("/"): own for folder, own in files.items() if _lies_in(folder, inner)}
+    rest = (folder for folder in files if _lies_in(folder, outer) and not _lies_in(folder, inner))
+    if copies != {folder[len(outer) :].lstrip("/"): files[folder] for folder in rest}:
         return False
-    paths = [join(folder, names[0]) for folder, names in outer.items()][:8]
-    return all(inventory.blob(path).read() == inventory.blob(f"{name}/{path}").read() for path in paths)
+    paths = spread([join(folder, name) for folder, names in copies.items() for name in spread(names, 8)], 8)
+    return all(inventory.blob(join(outer, path)).read() == inventory.blob(join(inner, path)).read() for path in paths)
 
 
 def _unsorted(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
@@ -89,7 +112,7 @@ def _unsorted(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -
     if any(inventory.blob(ours).read() != inventory.blob(theirs).read() for ours, theirs in twins):
         return []
     text = f"{pile!r} holds copies of the other folders' files" + (f", and {spare:,} more" if spare else "")
-    return [top] if _leaves_out(Weight.WARN if spare else Weight.OFFER, text, trail) else []
+    return [top] if _leaves_out(Weight.WARN if spare else Weight.OFFER, text, [pile], trail) else []
 
 
 def _figures(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
@@ -101,8 +124,8 @@ def _figures(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) ->
     text = f"it has what seem to be figures in {listed(named)}"
     has_code = any(name.endswith((".py", ".ipynb")) for name in inventory.tree.folders[""])
     if has_code or all("" not in tops[top] for top in tops.keys() - named):
-        return named if _leaves_out(Weight.OFFER, text, trail) else []
-    return named if trail.choose(Weight.WARN, text, "that is read too", "that is left out") else []
+        return named if _leaves_out(Weight.OFFER, text, named, trail) else []
+    return named if trail.choose(Weight.WARN, text, *reversed(_answers(named))) else []
 
 
 def _is_named_for_figures(name: str) -> bool:
@@ -119,4 +142,4 @@ def _beside_the_splits(inventory: Inventory, files: Folders, tops: _Tops, trail:
         return []
     others = sorted(tops.keys() - {divided[0]})
     text = f"{divided[0]!r} is divided into splits, and beside it lies {listed(others)}"
-    return others if not words.has(divided[0], roles) and _leaves_out(Weight.WARN, text, trail) else []
+    return others if not words.has(divided[0], roles) and _leaves_out(Weight.WARN, text, others, trail) else []
