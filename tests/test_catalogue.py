@@ -59,6 +59,18 @@ def test_the_catalogue_can_be_turned_off(svhn, monkeypatch):
     assert load(svhn)["train"]["y"] == [10, 1, 9, 10, 2]
 
 
+def test_coco_keeps_which_boxes_are_crowds(src):
+    about = {"images": [{"id": 9, "file_name": "09.jpg"}], "categories": [{"id": 1, "name": "person"}]}
+    box = {"image_id": 9, "category_id": 1, "bbox": [1, 1, 2, 2], "segmentation": [[1, 1, 3, 1, 3, 3]]}
+    tables = {"instances": [box | {"iscrowd": 1}, box | {"iscrowd": 0}], "captions": [{"image_id": 9, "caption": "Us"}]}
+    files = {
+        f"annotations/{kind}_val2017.json": json.dumps(about | {"annotations": own}) for kind, own in tables.items()
+    }
+    loaded = quietly(write(src, files | {"val2017/09.jpg": None}))
+    assert loaded["val"]["iscrowd"][0].tolist() == [1, 0]
+    assert "iscrowd" in loaded.datasets["val"].schema["boxes"].role.parallel
+
+
 def test_flowers_are_split_by_number(src):
     savemat = need("scipy.io").savemat
     write(src, [f"jpg/image_{number:05}.jpg" for number in range(1, 6)])
