@@ -102,6 +102,12 @@ def test_which_fields_make_the_tuple(dst):
     assert (text, grey.shape, [len(tensor) for tensor in ragged]) == (["t", "t"], (2, 1, 8, 10), [0, 1])
 
 
+def test_a_scan_without_a_mask_needs_no_choice_of_fields(dst):
+    converted([{"image": np.full((2, 3, 4), 7.0), "spacing": np.ones(3), "affine": np.eye(4)}], dst)
+    (scans,) = next(iter(TorchLoader(readers.open(dst), 1)))
+    assert_same(scans.numpy(), np.full((1, 2, 3, 4), 7.0))
+
+
 def test_torch_loader(data):
     assert_batches(TorchLoader(data, 4, device="cpu"), range(10))
     images, _ = next(iter(TorchLoader(data, 10, transform=Normalize(0, 1), channels_last=True, device="cpu")))

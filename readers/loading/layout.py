@@ -23,6 +23,8 @@ def tuple_fields(source: HasFields, fields: Sequence[str] | None) -> list[str]:
     for usual in _USUAL_TUPLES:
         if set(usual) <= set(names):
             return list(usual)
+    if 1 <= len(voxels := [name for name in names if name not in ("spacing", "affine")]) <= 2:
+        return voxels
     raise _must_choose(source)
 
 
