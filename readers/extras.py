@@ -11,7 +11,8 @@ class MissingExtraError(DatasetError, ImportError):
 
 
 def missing(module: str, extra: str) -> MissingExtraError:
-    return MissingExtraError(f'{module} is not installed. In the dsferry checkout, run: pip install ".[{extra}]"')
+    remedy = f'Run pip install ".[{extra}]" in a clone of dsferry, or pip install "WHEEL[{extra}]" with its wheel.'
+    return MissingExtraError(f"{module} is not installed. {remedy}")
 
 
 def require(module: str, extra: str) -> Any:

@@ -184,7 +184,10 @@ def _statistics(stats: "Statistics") -> None:
             say(f"  all are {split.smallest}")
         say(f"  {counted(split.duplicates, 'exact duplicate')}{_pairs(split.duplicate_examples)}")
         for field, mask in split.masks.items():
-            ids = ", ".join(f"{own.id} ({own.pixels:,} pixels in {own.samples:,})" for own in mask.ids[:20])
+            ids = ", ".join(
+                f"{own.id} ({counted(own.pixels, 'pixel')} in {counted(own.samples, 'sample')})"
+                for own in mask.ids[:20]
+            )
             more = ", and more" if mask.more or len(mask.ids) > 20 else ""
             say(f"  ids of {field!r}: {ids}{more}; {mask.blank:,} blank")
         if split.bad:

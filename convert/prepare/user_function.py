@@ -45,7 +45,7 @@ def load_named(flag: str, spec: str, working_folder: str) -> tuple[Any, ModuleTy
     """What `module:name` or `file.py:name` stands for, and its module."""
     where, _, name = spec.rpartition(":")
     if not where or not name:
-        raise DatasetError(f"{flag} {spec!r}: write module:function or file.py:function.")
+        raise DatasetError(f"{flag} {spec!r}: write MODULE:NAME or FILE.py:NAME.")
     is_file = where.endswith(".py")
     folder = os.path.dirname(os.path.abspath(where)) if is_file else working_folder
     if folder not in sys.path:

@@ -111,7 +111,7 @@ def _offers(readings: Readings, request: Request, with_failures: bool = False) -
 
 
 def _warning(question: Question, readings: Readings, request: Request) -> str:
-    warning = f"{question.text}. As it was read, {question.answers[0]}."
+    warning = f"{question.text}." + (f" In this reading, {question.answers[0]}." if question.answers[1:] else "")
     for number, reading in enumerate(readings.all, 1):
         if reading.answers is question and not reading.source.failures:
             return f"{warning} If instead {reading.choice}, run: {request.command(number, overwrite=True)}"

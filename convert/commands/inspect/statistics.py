@@ -97,7 +97,8 @@ class _MaskTally:
             mask = mask[..., :3] @ np.array([1 << 16, 1 << 8, 1])
         numbers = mask.astype(np.uint8) if mask.dtype == bool else mask[np.isfinite(mask)]
         found, counts = np.unique(numbers, return_counts=True)
-        ids = [f"#{id:06x}" if coloured else id for id in found[: _MOST_IDS + 1].real.tolist()]
+        values = [int(value) if value % 1 == 0 else value for value in found[: _MOST_IDS + 1].real.tolist()]
+        ids = [f"#{id:06x}" if coloured else id for id in values]
         self.add(_MaskTally(Counter(dict(zip(ids, counts.tolist(), strict=False))), Counter(ids), int(not found.any())))
 
     def summary(self) -> MaskStatistics:

@@ -182,4 +182,4 @@ def _tell_of_unreached(dealt: Dealt, gathered: Gathered) -> None:
     for split, entries in dealt.splits.items():
         if lacked := [name for name in joined if name not in entries]:
             told = dealt.warnings if split == "train" and "label" in lacked else dealt.notes
-            told.append(f"no join gives {listed(lacked)} to any sample of {split!r}")
+            told.append(f"found no {listed(lacked)} for any sample of {split!r}")
