@@ -103,11 +103,16 @@ def _samples(inventory: Inventory, found: list[Bundle], trail: Trail) -> tuple[l
     for item in described:
         item.array.expect_readable()
     _expect_arrays(inventory, samples, list(uses))
-    lengths = {item.shape[:1] for item in all_items(samples)} - {(), (1,)} if described else set()
+    if described:
+        _warn_if_they_may_be_samples(described, samples, trail)
+    return regrouping.in_splits(samples, trail), described
+
+
+def _warn_if_they_may_be_samples(described: list[Item], samples: list[Bundle], trail: Trail) -> None:
+    lengths = {item.shape[:1] for item in all_items(samples)} - {(), (1,)}
     fitting = (item for item in described if item.shape[1:] or (item.shape in lengths and words.split_in(item.name)))
     if deep := [item.name for item in fitting if not words.is_statistic(item.name)]:
         trail.warn(f"{listed(deep)} are unlike the samples in name and form, and were not taken for any")
-    return regrouping.in_splits(samples, trail), described
 
 
 def _describes(bundle: Bundle, uses: Counter[str], total: int) -> bool:

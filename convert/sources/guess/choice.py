@@ -288,9 +288,9 @@ def _arrays_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail:
 
 def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: Trail) -> Recipe:
     has_tables = _has_tables(inventory, pins)
-    named = any("{label" in rule.pattern or rule.label for rule in recipe.samples) or bool(pins.label_regex)
-    is_flat_too = not pins.label_regex and not all("{label" in rule.pattern or rule.label for rule in recipe.samples)
-    if named and not has_tables and not is_flat_too:
+    labelled = [bool("{label" in rule.pattern or rule.label) for rule in recipe.samples]
+    are_all_labelled = bool(pins.label_regex) or set(labelled) == {True}
+    if are_all_labelled and not has_tables:
         return recipe
     gathered = gather(inventory, recipe)
     if has_tables:
@@ -300,7 +300,7 @@ def _files_with_tables(inventory: Inventory, recipe: Recipe, pins: Pins, trail: 
         # A table's fields come before masks and captions.
         recipe = merged(Recipe(join=tables.join), recipe, edited(tables, join=()))
         recipe = recipe if "split" in gathered.values else joins.with_rest_as_train(recipe, trail)
-    if (named and not is_flat_too) or pins.tables == () or any(map(_gives_fields, recipe.join)):
+    if are_all_labelled or pins.tables == () or any(map(_gives_fields, recipe.join)):
         return recipe
     return merged(recipe, _label_in_names(gathered, trail))
 

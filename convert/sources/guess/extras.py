@@ -1,6 +1,7 @@
 """Pictures that came with a dataset and are not its samples: a project's figures, and second copies."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from convert.sources.guess import splits
 from convert.sources.guess.claims import Claim, literal, loosely
@@ -99,6 +100,14 @@ def _is_copy(inventory: Inventory, files: Folders, outer: str, inner: str) -> bo
     return all(inventory.blob(join(outer, path)).read() == inventory.blob(join(inner, path)).read() for path in paths)
 
 
+def _holds_copies(inventory: Inventory, pile: str, piled: Iterable[str], others: Folders) -> bool:
+    """Every name of the other folders is in the pile, and a few of the files are compared."""
+    if not set(piled).issuperset(name for names in others.values() for name in names):
+        return False
+    twins = [(join(folder, names[0]), join(pile, names[0])) for folder, names in spread(list(others.items()), 8)]
+    return all(inventory.blob(ours).read() == inventory.blob(theirs).read() for ours, theirs in twins)
+
+
 def _unsorted(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
     """One folder with the very files that the others hold sorted into classes or splits."""
     pile = max(files, key=lambda folder: len(files[folder]))
@@ -106,10 +115,7 @@ def _unsorted(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -
     spare = len(files[pile]) - sum(map(len, others.values()))
     if not top or spare < 0 or len(others) < 2 or any(folder.partition("/")[0] == top for folder in others):
         return []
-    if not set(files[pile]).issuperset(name for names in others.values() for name in names):
-        return []
-    twins = [(join(folder, names[0]), join(pile, names[0])) for folder, names in spread(list(others.items()), 8)]
-    if any(inventory.blob(ours).read() != inventory.blob(theirs).read() for ours, theirs in twins):
+    if not _holds_copies(inventory, pile, files[pile], others):
         return []
     text = f"{pile!r} holds copies of the other folders' files" + (f", and {spare:,} more" if spare else "")
     return [top] if _leaves_out(Weight.WARN if spare else Weight.OFFER, text, [pile], trail) else []

@@ -79,12 +79,7 @@ def _spelled_for(home: Family, pair: Pair) -> Pair:
     return replace(pair, home=home, partner=pair.partner if is_settled else spelled_for(home, pair.partner))
 
 
-def _partner_rules(
-    found: list[Pair], samples: Folders, places: dict[str, Place], volumes: bool, trail: Trail
-) -> Iterator[tuple[Pair, Rule]]:
-    named = list(zip(pairs.field_names(found), found, strict=True))
-    several = {name for name, pair in named if pair.many}
-    optional = set() if volumes else _optional_masks(named, samples, places, trail)
+def _explain(named: list[tuple[str, Pair]], trail: Trail) -> None:
     for name, pair in dict(reversed(named)).items():
         fate = (
             "are previews, and were left out"
@@ -92,7 +87,16 @@ def _partner_rules(
             else f"go with the samples by name, as {name!r}"
         )
         trail.because(f"files such as {pair.partner.path!r} {fate}")
-    drops = volumes and _drops_unmasked([pair for pair in found if pair.is_mask], trail)
+
+
+def _partner_rules(
+    found: list[Pair], samples: Folders, places: dict[str, Place], volumes: bool, trail: Trail
+) -> Iterator[tuple[Pair, Rule]]:
+    named = list(zip(pairs.field_names(found), found, strict=True))
+    several = {name for name, pair in named if pair.many}
+    optional = set() if volumes else _optional_masks(named, samples, places, trail)
+    _explain(named, trail)
+    drops = volumes and _drops_unmasked(found, trail)
     for name, pair in named:
         is_stated = pair.is_mask and (volumes or name != "mask")
         rule = Rule(
@@ -103,8 +107,9 @@ def _partner_rules(
             yield pair, edited(rule, field="instances", kind="mask", many="numbered")
 
 
-def _drops_unmasked(masks: list[Pair], trail: Trail) -> bool:
+def _drops_unmasked(found: list[Pair], trail: Trail) -> bool:
     """Where each of several subjects has scans that were never outlined, that is no mistake."""
+    masks = [pair for pair in found if pair.is_mask]
     if len(masks) < 3 or not all(0 < pair.shared < len(pair.home.names) for pair in masks):
         return False
     home = masks[0].home

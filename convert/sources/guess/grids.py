@@ -92,18 +92,16 @@ class Judge:
         self, grid: _Grid, distinctive: bool = False, by_looks: bool = True, in_folder: bool = False
     ) -> _Verdict:
         looks = {role: self.look(paths) for role, paths in grid.examples.items()}
-        home, *others = roles = sorted(looks, key=lambda role: _rank(role, looks[role]))
-        masks = frozenset(role for role in others if looks[role].could_mask(looks[home]))
+        home, *_ = roles = sorted(looks, key=lambda role: _rank(role, looks[role]))
+        masks = _masks_of(looks, home)
         verdict = _Verdict(True, Weight.OFFER, home, masks, roles)
         if _have_other_homes(roles):
             return replace(verdict, likely=False)
         if _are_bands(looks):
             return self._in_doubt(verdict, grid.is_exact, grid.is_exact, in_folder)
-        if masks or any(looks[role].is_deeper_than(looks[home]) for role in others) or _are_named_as_pairs(roles):
+        if masks or _has_deeper(looks, home) or _are_named_as_pairs(roles):
             return verdict
-        # `1_edges.png` is made from `1.jpg`, whereas a flipped copy would be saved as that is.
-        types = {role: set(map(suffix, paths)) for role, paths in grid.examples.items()}
-        if in_folder and not home and grid.is_exact and all(types[role].isdisjoint(types[home]) for role in others):
+        if in_folder and _are_made_from(home, grid):
             return verdict
         if roles == ["X", "Y"]:
             return replace(verdict, weight=Weight.ASK)
@@ -168,6 +166,22 @@ def _are_views(roles: list[str]) -> bool:
 def _mention_masks(roles: list[str]) -> bool:
     worn = any(words.has(role, words.WEARING) for role in roles)
     return len(roles) == 2 and not worn and any(words.has(role, words.MASK_FOLDERS) for role in roles)
+
+
+def _masks_of(looks: dict[str, Look], home: str) -> frozenset[str]:
+    return frozenset(role for role, look in looks.items() if role != home and look.could_mask(looks[home]))
+
+
+def _has_deeper(looks: dict[str, Look], home: str) -> bool:
+    return any(look.is_deeper_than(looks[home]) for role, look in looks.items() if role != home)
+
+
+def _are_made_from(home: str, grid: _Grid) -> bool:
+    """`1_edges.png` is made from `1.jpg`, whereas a flipped copy would be saved as that is."""
+    if home or not grid.is_exact:
+        return False
+    types = {role: set(map(suffix, paths)) for role, paths in grid.examples.items()}
+    return all(own.isdisjoint(types[home]) for role, own in types.items() if role != home)
 
 
 def _are_bands(looks: dict[str, Look]) -> bool:

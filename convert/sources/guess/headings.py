@@ -160,11 +160,7 @@ class Joiner:
     def _are_boxes(self, pool: Pool, fits: list[Fit]) -> bool:
         if self._of_arrays or not boxes.places(pool.columns, pool.named):
             return False
-        if any(fit.rule.each for fit in fits) or any(
-            len({tuple(own[row] for own in fit.table.columns.values()) for row in rows}) > 1
-            for fit in fits
-            for rows in fit.repeated
-        ):
+        if any(map(_has_several_for_a_sample, fits)):
             return True
         # 1.0.0 made plain fields of one box for each picture, unless it passed the file over for its name.
         likely = not self._pins.tables and all(words.has(stem(fit.path), words.BOX_FILES) for fit in fits)
@@ -256,6 +252,13 @@ def _like(fit: Fit, fits: list[Fit]) -> Fit | None:
     return next((other for other in fits if other.named and len(other.columns) == len(fit.columns)), None)
 
 
+def _has_several_for_a_sample(fit: Fit) -> bool:
+    """A row that is merely repeated does not count."""
+    columns = fit.table.columns.values()
+    distinct = ({tuple(own[row] for own in columns) for row in rows} for rows in fit.repeated)
+    return bool(fit.rule.each) or any(len(rows) > 1 for rows in distinct)
+
+
 def _headings(fit: Fit, fits: list[Fit]) -> Headings:
     if fit.topic:
         return dict(zip([fit.topic], fit.columns, strict=False))
@@ -265,7 +268,11 @@ def _headings(fit: Fit, fits: list[Fit]) -> Headings:
     if set(fit.table.columns) == {"name", "value"} and fit.rule.delimiter is None:  # a JSON object
         topic = "text" if words.is_prose(stem(fit.path)) else "label"
         return {"split" if set(own) <= set(SPLITS) else topic: name for name, own in fit.columns.items()}
-    # A nested record is kept whole, so of its members only a label is needed.
+    return _outer_headings(fit)
+
+
+def _outer_headings(fit: Fit) -> Headings:
+    """A nested record is kept whole, so of its members only a label is needed."""
     members = {name for name in fit.columns if "." in name and name.partition(".")[0] in fit.columns}
     return {name: name for name in fit.columns if name not in members or _is_class(name, fit.columns[name])}
 

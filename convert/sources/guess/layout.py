@@ -84,6 +84,11 @@ def _below_common(parts: dict[str, Parts], files: Folders) -> dict[str, Parts]:
     return parts
 
 
+def _warn_of_folds(parts: dict[str, Parts], trail: Trail) -> None:
+    if len(folds := {own[0] for own in parts.values() if own and "fold" in words.of(own[0])}) > 1:
+        trail.warn(f"the splits of {listed(sorted(folds))} were merged, so a picture may be in several. Name one fold")
+
+
 def _below_splits(
     parts: dict[str, Parts], files: Folders, strictly: bool, trail: Trail
 ) -> tuple[dict[str, str | None], dict[str, str], dict[str, Parts]]:
@@ -92,8 +97,8 @@ def _below_splits(
     split_of = {folder: own[level] if own[level:] and own[level] in named else None for folder, own in parts.items()}
     if named:
         trail.because(f"the folders {listed(sorted(named.keys() - {splits.REST}))} are splits")
-    if level and len(folds := {own[0] for own in parts.values() if own and "fold" in words.of(own[0])}) > 1:
-        trail.warn(f"the splits of {listed(sorted(folds))} were merged, so a picture may be in several. Name one fold")
+    if level:
+        _warn_of_folds(parts, trail)
     by_split: dict[str | None, dict[str, Parts]] = defaultdict(dict)
     for folder, own in parts.items():
         by_split[split_of[folder]][folder] = own

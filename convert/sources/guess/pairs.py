@@ -24,12 +24,7 @@ def find(inventory: Inventory, files: Folders, volumes: bool, pins: Pins, trail:
     judge = Judge(inventory, not volumes, trail)
     pairs = _between_folders(files, judge, pins, trail)
     samples = _without_partners(files, pairs)
-    inside = [] if pins.label_regex or volumes else judge.within_folders(samples)
-    marked = [pair for folder, names in samples.items() for pair in marks.within(folder, names, volumes)]
-    # Only words tell that `1_mask_2.png` is a second mask.
-    divided = {pair.home.folder for pair in inside} - {pair.home.folder for pair in marked if pair.many}
-    inside = [pair for pair in inside if pair.home.folder in divided]
-    inside += [pair for pair in marked if pair.home.folder not in divided]
+    inside = _within_folders(samples, judge, volumes, pins)
     if not (pairs or inside or volumes or pins.label_regex):
         inside = strays.pairs(samples, judge, trail)
         samples = _without_partners(samples, [pair for pair in inside if pair.partner.folder != pair.home.folder])
@@ -38,6 +33,15 @@ def find(inventory: Inventory, files: Folders, volumes: bool, pins: Pins, trail:
     # Only now does `masks/1.png` fit `1_before.png`, which lay among `1_after.png` and its like.
     later = [pair for pair in _ByWords(samples, homes, judge).pairs() if pair.is_mask] if homes else []
     return _without_partners(samples, later), inside + [_moved(pair, homes) for pair in pairs] + later
+
+
+def _within_folders(samples: Folders, judge: Judge, volumes: bool, pins: Pins) -> list[Pair]:
+    inside = [] if pins.label_regex or volumes else judge.within_folders(samples)
+    marked = [pair for folder, names in samples.items() for pair in marks.within(folder, names, volumes)]
+    # Only words tell that `1_mask_2.png` is a second mask.
+    divided = {pair.home.folder for pair in inside} - {pair.home.folder for pair in marked if pair.many}
+    inside = [pair for pair in inside if pair.home.folder in divided]
+    return inside + [pair for pair in marked if pair.home.folder not in divided]
 
 
 def _between_folders(files: Folders, judge: Judge, pins: Pins, trail: Trail) -> list[Pair]:

@@ -54,16 +54,7 @@ class Sidecars:
 
 
 def find(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins, trail: Trail) -> Sidecars:
-    homes, found = Homes(samples), _Joins()
-    for folder, names in inventory.files["picture"].items() if volumes and are_all_masks(inventory) else ():
-        found += [(pair, Rule(field="mask")) for pair in _pairs(Family(folder, tuple(names)), homes, samples)]
-    for family in _families(inventory):
-        if (own := _pairs(family, homes, samples)) and (rule := _rule(inventory, own, pins)):
-            found += [(pair, rule) for pair in own]
-    # A class folder without arrays would stop the conversion, where a test split may go without.
-    bare = samples.keys() - {pair.home.folder for pair, rule in found if rule == _EACH_ARRAY}
-    if any(words.split_in(folder) not in ("test", "testing") for folder in bare):
-        found = [own for own in found if own[1] != _EACH_ARRAY]
+    found = _without_patchy_arrays(_candidates(inventory, samples, volumes, pins), samples)
     found, own_format = objects.beside(inventory, found, trail)
     used = _named_apart(_with_one_format(found, trail))
     for form, pair in {rule.format or rule.kind: pair for pair, rule in reversed(used)}.items():
@@ -83,6 +74,24 @@ def _specs(inventory: Inventory, tables: _Joins) -> dict[str, FieldSpec]:
 
 def _has_boxes(rule: Rule) -> bool:
     return rule.format in annotations.FORMATS and bool(annotations.FORMATS[rule.format].boxes)
+
+
+def _candidates(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins) -> _Joins:
+    homes, found = Homes(samples), _Joins()
+    for folder, names in inventory.files["picture"].items() if volumes and are_all_masks(inventory) else ():
+        found += [(pair, Rule(field="mask")) for pair in _pairs(Family(folder, tuple(names)), homes, samples)]
+    for family in _families(inventory):
+        if (own := _pairs(family, homes, samples)) and (rule := _rule(inventory, own, pins)):
+            found += [(pair, rule) for pair in own]
+    return found
+
+
+def _without_patchy_arrays(found: _Joins, samples: Folders) -> _Joins:
+    """A class folder without arrays would stop the conversion, where a test split may go without."""
+    bare = samples.keys() - {pair.home.folder for pair, rule in found if rule == _EACH_ARRAY}
+    if any(words.split_in(folder) not in ("test", "testing") for folder in bare):
+        return [own for own in found if own[1] != _EACH_ARRAY]
+    return found
 
 
 def _families(inventory: Inventory) -> list[Family]:
@@ -182,8 +191,12 @@ def _text_rule(own: list[Pair], contents: list[bytes], pins: Pins) -> Rule | Non
         return None
     if beside:
         return Rule(field="text", kind="text", extra="ignore")
+    return None if pins.tables == () else _label_or_text(contents)
+
+
+def _label_or_text(contents: list[bytes]) -> Rule | None:
     is_text = all(isinstance(as_text(data), str) and b"\0" not in data for data in contents)
-    if pins.tables == () or len(contents) < 2 or not is_text:
+    if len(contents) < 2 or not is_text:
         return None
     is_class = len(set(contents)) < len(contents) and all(re.fullmatch(rb"[\w-]{1,40}", data) for data in contents)
     return Rule(field="label", kind="label") if is_class else Rule(field="text", kind="text", extra="ignore")

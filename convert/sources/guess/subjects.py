@@ -18,8 +18,13 @@ from convert.values.names import stem
 
 
 def fits(gathered: Gathered, path: str, split: str | None) -> Iterator[Fit]:
+    if split and "split" not in gathered.values:
+        yield from _folder_lists(gathered, path, split)
+    yield from _keyed_tables(gathered, path, split)
+
+
+def _keyed_tables(gathered: Gathered, path: str, split: str | None) -> Iterator[Fit]:
     inventory, scope = gathered.ledger.inventory, scope_of(gathered, split)
-    yield from _folder_lists(gathered, path, split) if split and "split" not in gathered.values else ()
     for on in _ways(gathered):
         members = members_by(on, gathered.samples, gathered.samples.values, scope)
         if len(members) < 2 or (on == "@number" and any(own[1:] for own in members.values())):
@@ -43,9 +48,13 @@ def _folder_lists(gathered: Gathered, path: str, split: str) -> Iterator[Fit]:
             yield Fit(path, edited(rule, on="@folder"), table, split, _rows(keys, members))
 
 
+def _has_a_row_for_each(fit: Fit) -> bool:
+    return bool(fit.named and fit.rule.key) and not fit.format and not fit.repeated
+
+
 def linked(found: list[Fit], paths: list[str], gathered: Gathered) -> list[Fit]:
     """The tables among `paths` whose rows go by an id that another table gives each file."""
-    for fit in (fit for fit in found if fit.named and fit.rule.key and not fit.format and not fit.repeated):
+    for fit in filter(_has_a_row_for_each, found):
         for name, cells in fit.columns.items():
             members = {as_id(cell): [sample] for cell, sample in zip(cells, fit.rows, strict=True)}
             if words.of(name)[-1:] == ["id"] and len(members) == len(cells) > 1:

@@ -67,15 +67,20 @@ def read_legend(blob: Blob, encoding: str | None) -> Legend:
 
 
 def _rows(text: str, delimited: bool) -> list[list[str]]:
-    """In plain text a name may hold commas and spaces, so only an id is set apart from it."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
     for mark in DELIMITERS if delimited else "\t":
         rows = [cells for _, cells in split_rows(text, mark, False)]
         body = list(dropwhile(lambda cells: delimited and sum(map(bool, cells)) < 2, rows))
         if 2 * len(body) > len(rows) and all(cells[1:] for cells in body):
             return [[re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in cells] for cells in body]
+    return _ids_and_names(text, delimited)
+
+
+def _ids_and_names(text: str, delimited: bool) -> list[list[str]]:
+    """In plain text a name may hold commas and spaces, so only an id is set apart from it."""
     if delimited:
         lines = [cells[0].rstrip(",;") for _, cells in split_rows(text, "", False)]
+    else:
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
     for form in (r"(\w*\d)[\s,;:]+(.+)", r"(.+?)[\s,;:]+(\d+)"):
         matches = [match for line in lines if (match := re.fullmatch(form, line))]
         if len(matches) == len(lines):
