@@ -153,6 +153,7 @@ def _holding_if_allowed(destination: Destination, options: Options) -> Iterator[
 
 def _discard_unless_resumable(destination: Destination) -> None:
     with suppress(OSError, DatasetError):
+        destination.expect_locked()
         if not journal.has_receipts(destination) and not commit.is_publishing(destination):
             commit.discard_work(destination)
 

@@ -18,6 +18,9 @@ import pytest
 
 import convert
 import readers
+from convert import pipeline
+from convert.options import Options
+from convert.progress import Observer
 from convert.sources.files import listing
 from readers.storage import remote
 from readers.transforms import CenterCrop
@@ -143,6 +146,19 @@ def test_resume_overwrite_and_the_lock(bucket, s3, proxy):
     assert convert.verify(url, BIG).ok
     s3.pipe_file(f"{bucket}/theirs/a.txt", b"x")
     assert "'a.txt'" in dsferry("convert", url, f"{bucket}/theirs").err
+
+
+def test_a_writer_whose_lock_was_taken_over_publishes_nothing_and_leaves_the_lock(bucket, s3):
+    url, theirs = f"{bucket}/data", json.dumps({"host": "elsewhere", "pid": 1, "time": 0, "token": "theirs"}).encode()
+
+    class Rival(Observer):
+        def advance(self, amount):
+            if s3.exists(f"{url}/.dsferry/lock"):
+                s3.pipe_file(f"{url}/.dsferry/lock", theirs)
+
+    with pytest.raises(readers.StorageError, match="another dsferry has taken it"):
+        pipeline.run(BIG, url, Options(), Rival())
+    assert not opens(url) and s3.cat_file(f"{url}/.dsferry/lock") == theirs
 
 
 def _last_label(data, results):

@@ -70,6 +70,7 @@ def expect_only_ours(destination: Destination, also: Iterable[str] = ()) -> None
 
 
 def publish(destination: Destination, pending: Manifest, observer: Observer) -> None:
+    destination.expect_locked()
     expect_only_ours(destination)
     old = _paths([read_manifest(destination)])
     destination.expect_replaceable(old)
@@ -82,6 +83,7 @@ def publish(destination: Destination, pending: Manifest, observer: Observer) -> 
 
 def amend(destination: Destination) -> None:
     """Publish the manifest in PENDING, which keeps some of the dataset's files. Its others wait beside it."""
+    destination.expect_locked()
     expect_only_ours(destination)
     destination.sync(path for path, _ in destination.files(PENDING))
     destination.write(_RETIRED, destination.read(manifest.NAME) or b"")

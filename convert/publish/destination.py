@@ -73,6 +73,9 @@ class Destination(ABC):
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Make the files' names survive a power cut."""
 
+    def expect_locked(self) -> None:  # noqa: B027
+        """Raise if the lock that was taken has since been lost."""
+
     def expect_replaceable(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Raise if another program keeps any of the files from being replaced or deleted."""
 

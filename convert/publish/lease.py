@@ -36,8 +36,8 @@ def busy(root: str, holder: str = "") -> DatasetError:
 
 
 @contextmanager
-def held(objects: Objects, path: str) -> Iterator[None]:
-    holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": os.urandom(8).hex()}
+def held(objects: Objects, path: str, token: str) -> Iterator[None]:
+    holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": token}
     stop = threading.Event()
 
     def lease() -> bytes:
@@ -46,14 +46,16 @@ def held(objects: Objects, path: str) -> Iterator[None]:
     def keep() -> None:
         while not stop.wait(LEASE_SECONDS / 6):
             with suppress(StorageError):
+                expect_held(objects, path, token)
                 objects.write(path, lease())
         with suppress(StorageError):
+            expect_held(objects, path, token)
             objects.delete([path])
 
     _drop_if_stale(objects, path)
     with suppress(FileExistsError):  # a request that is tried again may meet its own first try
         objects.create(path, lease())
-    if holder["token"] != _read(objects, path).get("token"):
+    if token != _read(objects, path).get("token"):
         raise busy(objects.root)
     keeper = threading.Thread(target=keep, name="dsferry-lease", daemon=True)
     keeper.start()
@@ -63,6 +65,14 @@ def held(objects: Objects, path: str) -> Iterator[None]:
         stop.set()
         # Ctrl-C does not wait for a stalled server. The lease then lapses.
         keeper.join(_GRACE_SECONDS if isinstance(sys.exception(), KeyboardInterrupt) else None)
+
+
+def expect_held(objects: Objects, path: str, token: str) -> None:
+    """A lease lapses in a long outage, and another writer may then take it."""
+    if token != _read(objects, path).get("token"):
+        raise StorageError(
+            f"{objects.root}: its lock lapsed, and another dsferry has taken it. Wait for that to finish"
+        )
 
 
 def _read(objects: Objects, path: str) -> dict[str, Any]:

@@ -60,7 +60,11 @@ class RemoteDestination(Destination):
         self.delete([path for path, _ in self.files(folder)])
 
     def lock(self) -> AbstractContextManager[None]:
-        return lease.held(self, LOCK)
+        self._token = os.urandom(8).hex()
+        return lease.held(self, LOCK, self._token)
+
+    def expect_locked(self) -> None:
+        lease.expect_held(self, LOCK, self._token)
 
 
 class ServerDestination(RemoteDestination):
