@@ -312,3 +312,14 @@ def test_arrays_that_are_read_as_a_table_are_accounted_for(src):
     h5(src / "a.h5", {"x": np.zeros((2, 3)), "y": [1, 0]})
     recipe = '[[samples]]\nmatch = "a.h5:/x"\naxis = 0\n[[join]]\ntable = "a.h5"\nat = "y"\ncolumns = { label = 1 }\n'
     assert load(src, recipe=recipe, strict=True)["train"]["label"] == [1, 0]
+
+
+def test_first_neither_rounds_nor_wraps(src):
+    h5(src / "a.h5", {"point": [[1.5, 2.25]], "ids": np.array([[0, 2]], np.uint8), "box": [[1, 1, 3, 3]]})
+    recipe = """
+        samples = [{ match = "a.h5:/{field}", axis = 0 }]
+        fields = { point.first = 1, ids.first = 1, box = { shape = [1, 4], boxes = "xyxy" } }
+    """
+    loaded = load(src, recipe=recipe)
+    assert (loaded["train"]["point"][0].tolist(), loaded["train"]["ids"][0].tolist()) == ([0.5, 1.25], [-1, 1])
+    assert loaded.datasets["train"].schema["box"].has_role("boxes")

@@ -32,13 +32,19 @@ def settled(name: str, spec: FieldSpec, entry: Entry, by_default: bool) -> Entry
     if spec.classes and field.kind == "label":
         _expect_classes_cover(column, name, spec.classes, spec.first)
     if spec.first:
-        column = Converted(column, partial(_lowered, spec.first))
+        if field.stored_dtype.kind in "biu":  # the result may be below what a narrow type holds
+            field = replace(field, dtype="int64")
+        column = Converted(column, partial(_lowered, spec.first, str(field.dtype)))
     return replace(field, classes=tuple(spec.classes) if spec.classes else field.classes), column
 
 
 def _as_boxes(field: Field, spec: FieldSpec) -> Field:
-    fits = field.kind == "array" and field.shape[1:] == (4,)
-    return replace(field, role=Role("boxes", spec.boxes, spec.unit, None, spec.parallel)) if fits else field
+    if field.kind != "array" or field.shape[1:] != (4,):
+        raise RecipeError(
+            f"[fields.{field.name}]: `boxes` needs rows of four numbers, and the field is {field.describe()}. "
+            "For a table, give its join `many = true`; for one box in an array, write `shape = [1, 4]`."
+        )
+    return replace(field, role=Role("boxes", spec.boxes, spec.unit, None, spec.parallel))
 
 
 def _with_dtype(entry: Entry, dtype: str) -> Entry:
@@ -79,8 +85,11 @@ def default_kind(field: Field) -> str:
     return field.name if has_type and has_shape_of(field.name, field.shape) else field.kind
 
 
-def _lowered(by: int, values: Values) -> Values:
-    return each(lambda value: value - by, values) if isinstance(values, list) else values.astype(np.int64) - by
+def _lowered(by: int, dtype: str, values: Values) -> Values:
+    def lower(value: Any) -> Any:
+        return np.asarray(value, dtype) - by
+
+    return each(lower, values) if isinstance(values, list) else lower(values)
 
 
 def _rearranged(spec: FieldSpec, entry: Entry) -> Entry:

@@ -34,7 +34,7 @@ def build(inventory: Inventory, recipe: Recipe) -> Source:
     dealt = deal(gathered, recipe)
     specs = metadata.with_class_names(_specs(gathered, recipe), gathered.ledger)
     _expect_maps_apply(gathered, recipe)
-    splits = {name: _mapped(entries, recipe) for name, entries in dealt.splits.items()}
+    splits = {name: _mapped(entries, recipe, _mapped_as_read(gathered)) for name, entries in dealt.splits.items()}
     splits, warnings = settle(splits, specs, by_default=True)
     # A guess puts a column's splits in lower case, so those that differ in case alone were stated so.
     warnings += near_twins("splits", map(str.lower, splits))
@@ -97,8 +97,17 @@ def _expect_maps_apply(gathered: Gathered, recipe: Recipe) -> None:
         )
 
 
-def _mapped(entries: Entries, recipe: Recipe) -> Entries:
-    """With `[map.NAME]` applied to the fields of arrays. Placeholders and cells were mapped as they were read."""
+def _mapped_as_read(gathered: Gathered) -> set[str]:
+    """The placeholders, and the fields that tables give."""
+    names = {name for matched in gathered.rules for name in matched.values}
+    names |= {name for joined in gathered.joins if joined.rule.table for name in joined.names}
+    if any(matched.rule.table for matched in gathered.sampling):
+        names |= {share.name for share in gathered.samples.shares}
+    return names
+
+
+def _mapped(entries: Entries, recipe: Recipe, as_read: set[str]) -> Entries:
+    """With `[map.NAME]` applied to the fields of arrays."""
     entries = dict(entries)
     for name in recipe.map.keys() & entries.keys():
         field, column = entries[name]
@@ -106,8 +115,12 @@ def _mapped(entries: Entries, recipe: Recipe) -> Entries:
             cells = read_all(column)
         elif field.dtype and not field.encoding and all(size == 1 for size in field.shape):
             cells = list(each(lambda value: cell_of(np.asarray(value).item()), read_all(column)))
-        else:
+        elif field.kind == "text" or name in as_read:
             continue
+        else:
+            raise RecipeError(
+                f"[map.{name}] replaces single values, and the field holds pictures or arrays. Use --map to change it."
+            )
         entries[name] = texts(name, mapped(recipe, name, Coded.of(cells)))[0]
     return entries
 
