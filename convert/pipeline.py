@@ -26,7 +26,8 @@ from convert.shards import journal
 from convert.shards.execution import write_shards
 from convert.shards.task import out_of_memory
 from convert.shards.written import Written
-from convert.sources.origin import Origin, SourceSpec, lone_dataset, refuse_overlap
+from convert.sources.origin import Origin
+from convert.sources.spec import SourceSpec, lone_dataset, refuse_overlap
 from convert.values.classes import classes_of
 from convert.values.columns import Source
 from convert.writers import writer_for

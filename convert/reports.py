@@ -20,6 +20,10 @@ class Skipped:
     reason: str
 
 
+def key_or_index(item: Skipped) -> str | int:
+    return item.index if item.key is None else item.key
+
+
 @dataclass(frozen=True)
 class SplitSummary:
     """One split of a converted dataset. `size` is in bytes on disk."""

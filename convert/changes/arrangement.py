@@ -7,6 +7,7 @@ import numpy as np
 from convert.changes.revision import revise
 from convert.changes.survey import Setting
 from convert.publish.manifest import read_skipped
+from convert.reports import key_or_index
 from convert.sources.origin import seekable
 from convert.values.columns import Source
 from readers.storage.store import Store
@@ -16,9 +17,9 @@ def arranged(store: Store, source: Source, setting: Setting) -> Source:
     """Digests only say which sample goes where. What the dataset lacks comes last, unless it is listed as skipped."""
     source = seekable(source, setting.scratch)
     revision = revise(store, source, setting)
-    listed = {item.index if item.key is None else item.key for item in read_skipped(store)}
+    listed = set(map(key_or_index, read_skipped(store)))
     unlisted = {
-        name: [item.index for item in found.skipped if (item.index if item.key is None else item.key) not in listed]
+        name: [item.index for item in found.skipped if key_or_index(item) not in listed]
         for name, found in revision.surveyed.items()
     }
     splits = {}

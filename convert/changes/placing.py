@@ -28,13 +28,13 @@ _IDENTITIES = (Aspect.CONTENT, Aspect.KEY)
 
 
 @dataclass(frozen=True)
-class Memory:
+class KnownSides:
     """A row for each hash that identifies a sample or a group: that hash, and the hash of its split's name."""
 
     rows: Array
 
     @classmethod
-    def of(cls, store: Store) -> "Memory":
+    def of(cls, store: Store) -> "KnownSides":
         data = b"".join(store.load(entry).buffer for entry in store.manifest.files if entry.path.endswith(SUFFIX))
         return cls(np.frombuffer(data, np.uint64).reshape(-1, 2))
 
@@ -43,10 +43,10 @@ class Memory:
         sides = np.append(Lookup(_name_hashes(names)).places(self.rows[:, 1]), -1)
         return sides[Lookup(self.rows[:, 0]).places(identities)]
 
-    def learning(self, identities: Array, sides: Array, names: Sequence[str]) -> "Memory":
+    def learning(self, identities: Array, sides: Array, names: Sequence[str]) -> "KnownSides":
         rows = np.concatenate([np.stack([identities, _name_hashes(names)[sides]], axis=1), self.rows])
         rows = rows[np.unique(rows[:, 0], return_index=True)[1]]
-        return Memory(rows[rows[:, 0] != 0])
+        return KnownSides(rows[rows[:, 0] != 0])
 
     def as_file(self) -> dict[str, bytes]:
         data = self.rows.tobytes()
@@ -58,8 +58,8 @@ def _name_hashes(names: Sequence[str]) -> Array:
 
 
 def place(
-    stored: Sequence[Part], whole: Part, groups: Array | None, options: Options, memory: Memory
-) -> tuple[dict[str, Array], Memory]:
+    stored: Sequence[Part], whole: Part, groups: Array | None, options: Options, memory: KnownSides
+) -> tuple[dict[str, Array], KnownSides]:
     """The samples of `whole` that each split gets. `stored` are the splits that were carved out of it before."""
     names, fractions = [*options.fractions, whole.name], list(options.fractions.values())
     as_one = [replace(part, name=whole.name) for part in stored]
@@ -122,7 +122,7 @@ def _by_group(remembered: Array, members: Array, sides: Array, fractions: list[f
     return found
 
 
-def _with_stored_groups(memory: Memory, stored: Sequence[Part], names: list[str], options: Options) -> Memory:
+def _with_stored_groups(memory: KnownSides, stored: Sequence[Part], names: list[str], options: Options) -> KnownSides:
     """A conversion records no groups. Its samples show them, unless --map or --field took away what they went by."""
     for part in stored if options.map is None else ():
         as_read = Split.of(

@@ -8,9 +8,9 @@ import numpy as np
 
 from convert.changes.pairing import Side, pair
 from convert.changes.parts import Part, stored_part
-from convert.changes.placing import Memory, place
+from convert.changes.placing import KnownSides, place
 from convert.changes.summary import summarise
-from convert.changes.survey import Family, Setting, Surveyed, digested_alike, survey
+from convert.changes.survey import Lineage, Setting, Surveyed, digested_alike, survey
 from convert.changes.versions import stored_versions
 from convert.reports import Changes
 from convert.shards.plan import source_positions
@@ -57,7 +57,7 @@ class Revision:
     surveyed: dict[str, Surveyed]
     splits: list[Revised]
     modes: dict[str, str]
-    memory: Memory
+    memory: KnownSides
     changes: Changes
 
 
@@ -74,19 +74,19 @@ def revise(store: Store, source: Source, setting: Setting, trusts_versions: bool
     versions = stored_versions(store) if trusts_versions else {}
     parent = parent_of(source, options) if options.fractions else None
     grown = _Grown(known_classes(store.manifest), classes_of(source.splits), options.map is not None)
-    families = {}
+    lineages = {}
     for name, samples in source.splits.items():
         members = (name, *options.fractions) if name == parent else (name,)
-        families[name] = _family(samples, [stored[own] for own in members if own in stored], versions, grown)
-    surveyed, modes = survey(families, store.manifest.source.get("modes", {}), setting)
+        lineages[name] = _lineage(samples, [stored[own] for own in members if own in stored], versions, grown)
+    surveyed, modes = survey(lineages, store.manifest.source.get("modes", {}), setting)
 
-    memory, splits = Memory.of(store), []
+    memory, splits = KnownSides.of(store), []
     for name, found in surveyed.items():
         whole = Revised(name, name, found, np.arange(len(found.positions)), found.fields, np.empty(0, np.int64))
         shares = {name: whole.chosen}
         if name == parent and len(found.positions):
             groups = groups_of(source, name, options.group_by)[found.positions] if options.group_by else None
-            shares, memory = place(families[name].stored, whole.part, groups, options, memory)
+            shares, memory = place(lineages[name].stored, whole.part, groups, options, memory)
         splits += _shared_out(whole, shares)
 
     splits, partners = _in_stored_order(splits, list(stored.values()), options.shuffle)
@@ -95,10 +95,10 @@ def revise(store: Store, source: Source, setting: Setting, trusts_versions: bool
     return Revision(stored, surveyed, splits, modes, memory, changes)
 
 
-def _family(samples: Split, stored: list[Part], versions: dict[str, Array], grown: "_Grown") -> Family:
+def _lineage(samples: Split, stored: list[Part], versions: dict[str, Array], grown: "_Grown") -> Lineage:
     known = [versions.get(part.name, np.zeros(len(part.samples), np.uint64)) for part in stored]
     fields = _covering([grown.fields(part.fields) for part in stored])
-    return Family(samples, stored, np.concatenate([np.empty(0, np.uint64), *known]), fields)
+    return Lineage(samples, stored, np.concatenate([np.empty(0, np.uint64), *known]), fields)
 
 
 def _shared_out(whole: Revised, shares: dict[str, Array]) -> list[Revised]:
@@ -167,7 +167,7 @@ def _in_stored_order(splits: list[Revised], stored: list[Part], seed: int | None
 
 
 def _fields(split: Revised, stored: Part | None, grown: _Grown) -> tuple[Field, ...]:
-    """A split that takes in no new value keeps its own fields, which may be tighter than its family's."""
+    """A split that takes in no new value keeps its own fields, which may be tighter than its lineage's."""
     if stored is None or not digested_alike(stored.fields, split.fields):
         return split.fields
     (digests,) = stored.blocks()

@@ -17,7 +17,7 @@ from convert.publish.commit import PENDING
 from convert.publish.destination import Destination
 from convert.shards import journal
 from convert.shards.execution import build_folder
-from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES, cut, with_slugs
+from convert.shards.plan import batch_size, cut, with_slugs
 from convert.shards.task import Receipt, ShardTask, write_shard
 from convert.values.columns import Selected, Split
 from convert.values.fields import stored_alike
@@ -48,7 +48,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Rewrite:
     """A revised split with its names on disk, and its shards in order: those that are kept, and those to write."""
 
     split: Revised
@@ -62,19 +62,19 @@ class Layout:
         return [shard for shard in self.shards if isinstance(shard, Piece)]
 
 
-def lay_out(manifest: Manifest, revision: Revision, options: Options) -> list[Layout]:
+def plan_rewrites(manifest: Manifest, revision: Revision, options: Options) -> list[Rewrite]:
     entries = {split.name: split for split in manifest.splits}
     added = [split.name for split in revision.splits if split.name not in entries]
     new_slugs = dict(zip(added, slugs([*(own.slug for own in entries.values()), *added])[len(entries) :], strict=True))
     usual = sum(file.size for file in manifest.all_files()) / sum(split.count for split in manifest.splits)
-    layouts = []
+    rewrites = []
     for split in revision.splits:
         entry, sample_bytes = entries.get(split.name), split.surveyed.sample_bytes or usual
         shards = list(_revised_shards(entry, revision.stored[split.name], split, options)) if entry else []
         shards = _numbered([*shards, *_added_shards(split, sample_bytes, options)], entry)
         slug = entry.slug if entry else new_slugs[split.name]
-        layouts.append(Layout(split, slug, with_slugs(split.fields), shards, max(sample_bytes, usual)))
-    return layouts
+        rewrites.append(Rewrite(split, slug, with_slugs(split.fields), shards, max(sample_bytes, usual)))
+    return rewrites
 
 
 def _numbered(shards: list[ShardEntry | Piece], entry: SplitEntry | None) -> list[ShardEntry | Piece]:
@@ -116,79 +116,79 @@ class Rewriter:
     scratch: str
     observer: Observer
 
-    def write(self, layouts: list[Layout]) -> tuple[list[SplitEntry], int]:
+    def write(self, rewrites: list[Rewrite]) -> tuple[list[SplitEntry], int]:
         """Each split but for its fingerprint, and how many shards an interrupted run had finished."""
-        intent = journal.Intent(self.store.manifest.checksum, self.options.recorded(), plan=_stamp(layouts))
+        intent = journal.Intent(self.store.manifest.checksum, self.options.recorded(), plan=_stamp(rewrites))
         if intent != journal.read_intent(self.destination):
             journal.begin(self.destination, intent)
         done = {(receipt.slug, receipt.number): receipt for receipt in journal.read_receipts(self.destination)}
-        todo = [(own, piece) for own in layouts for piece in own.pieces if (own.slug, piece.number) not in done]
+        todo = [(own, piece) for own in rewrites for piece in own.pieces if (own.slug, piece.number) not in done]
         if resumed := len(done):
             self.observer.note(f"resuming: {counted(resumed, 'shard')} of {resumed + len(todo):,} already written")
         self.observer.begin("writing", sum(piece.end - piece.first for _, piece in todo))
-        for layout, piece in todo:
-            done[layout.slug, piece.number] = receipt = self._write(layout, piece)
+        for rewrite, piece in todo:
+            done[rewrite.slug, piece.number] = receipt = self._write(rewrite, piece)
             journal.write_receipt(self.destination, receipt)
         splits = []
-        for own in layouts:
+        for own in rewrites:
             found = [done[own.slug, shard.number].entry if isinstance(shard, Piece) else shard for shard in own.shards]
             shards = tuple(filter(None, found))
             splits.append(SplitEntry(own.split.name, own.slug, len(own.split.chosen), "", own.fields, shards))
         return splits, resumed
 
-    def _write(self, layout: Layout, piece: Piece) -> Receipt:
-        columns = list(piece.changed or range(len(layout.fields)))
-        fields, indices = _as_written(layout, columns), np.arange(piece.first, piece.end)
+    def _write(self, rewrite: Rewrite, piece: Piece) -> Receipt:
+        columns = list(piece.changed or range(len(rewrite.fields)))
+        fields, indices = _as_written(rewrite, columns), np.arange(piece.first, piece.end)
         task = ShardTask(
-            layout.slug,
+            rewrite.slug,
             piece.number,
-            Split(fields, tuple(Selected(layout.split.part.samples.columns[at], indices) for at in columns)),
+            Split(fields, tuple(Selected(rewrite.split.part.samples.columns[at], indices) for at in columns)),
             indices,
-            Preparation(layout.split.name, self.options, fields=fields),
-            int(np.clip(BATCH_BYTES // layout.sample_bytes, 1, BATCH_SAMPLES)),
+            Preparation(rewrite.split.name, self.options, fields=fields),
+            batch_size(rewrite.sample_bytes),
             self.options.workers or cores(),
             self.destination,
             build_folder(self.destination, self.options, self.scratch),
             is_prepared=True,
         )
-        receipt, rows = write_shard(task, self.observer.advance), layout.split.digests[piece.first : piece.end]
+        receipt, rows = write_shard(task, self.observer.advance), rewrite.split.digests[piece.first : piece.end]
         if receipt.entry is None or receipt.entry.seal != bytes_digest(rows[:, columns].tobytes()):
             raise DatasetError(f"{self.scratch}: values changed in scratch space. Check that disk, and run it again.")
         if piece.base:
-            receipt.entry = self._completed(layout, receipt.entry, piece.base, fields, rows)
+            receipt.entry = self._completed(rewrite, receipt.entry, piece.base, fields, rows)
         return receipt
 
     def _completed(
-        self, layout: Layout, written: ShardEntry, base: ShardEntry, changed: tuple[Field, ...], rows: Array
+        self, rewrite: Rewrite, written: ShardEntry, base: ShardEntry, changed: tuple[Field, ...], rows: Array
     ) -> ShardEntry:
         """A memmap shard of the `changed` fields alone, joined with the files of the others in `base`."""
         old, new = ({file.path.partition("/")[2]: file for file in shard.files} for shard in (base, written))
         taken_over = []
-        for field in layout.fields:
+        for field in rewrite.fields:
             for name_of in (memmap.Reader.data_name, blocks_name) if field not in changed else ():
                 if file := old.get(name_of(base.number, field)):
                     self.store.check_size(file)
                     name = name_of(written.number, field)
-                    new[name] = replace(file, path=f"{layout.slug}/{name}")
+                    new[name] = replace(file, path=f"{rewrite.slug}/{name}")
                     taken_over.append((file.path, f"{PENDING}/{new[name].path}"))
         self.destination.copy(taken_over)
         seal = xxhash.xxh3_64_digest(rows.tobytes())
-        sides = {digests_path(layout.slug, written.number): rows.tobytes() + seal}
+        sides = {digests_path(rewrite.slug, written.number): rows.tobytes() + seal}
         if offsets := old.get(offsets_name(base.number)):
-            path = f"{layout.slug}/{offsets_name(written.number)}"
+            path = f"{rewrite.slug}/{offsets_name(written.number)}"
             newer = self.destination.read(f"{PENDING}/{path}") or b""
-            sides[path] = _merged_offsets(layout.fields, self.store.load(offsets).buffer, changed, newer, base.count)
+            sides[path] = _merged_offsets(rewrite.fields, self.store.load(offsets).buffer, changed, newer, base.count)
         for path, data in sides.items():
             self.destination.write(f"{PENDING}/{path}", data)
             new[path.partition("/")[2]] = FileEntry(path, len(data), bytes_digest(data))
         return ShardEntry(written.number, base.count, seal.hex(), base.layout, tuple(new[name] for name in sorted(new)))
 
 
-def _as_written(layout: Layout, columns: list[int]) -> tuple[Field, ...]:
+def _as_written(rewrite: Rewrite, columns: list[int]) -> tuple[Field, ...]:
     """A tar's members keep the extensions that they have in the kept shards, so that stock readers see one name."""
-    kept = next((shard for shard in layout.shards if isinstance(shard, ShardEntry)), None)
+    kept = next((shard for shard in rewrite.shards if isinstance(shard, ShardEntry)), None)
     members = kept.layout.get("members", {}) if kept else {}
-    fields = [layout.fields[at] for at in columns]
+    fields = [rewrite.fields[at] for at in columns]
     return tuple(
         replace(own, encoding=members[own.slug].rpartition(".")[2]) if own.encoding and own.slug in members else own
         for own in fields
@@ -205,7 +205,7 @@ def _merged_offsets(fields: tuple[Field, ...], old: bytes, changed: tuple[Field,
     return table.tobytes()
 
 
-def _stamp(layouts: list[Layout]) -> str:
+def _stamp(rewrites: list[Rewrite]) -> str:
     """Equal only where the same shards are to be written."""
-    outline = ascii([(own.slug, own.fields, own.pieces) for own in layouts]).encode()
-    return blocks_digest([outline, *(own.split.digests.tobytes() for own in layouts)])
+    outline = ascii([(own.slug, own.fields, own.pieces) for own in rewrites]).encode()
+    return blocks_digest([outline, *(own.split.digests.tobytes() for own in rewrites)])

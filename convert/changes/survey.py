@@ -15,7 +15,7 @@ from convert.prepare.batch import Preparation, Prepared, decodes, prepare
 from convert.prepare.log import Losses, add_losses
 from convert.progress import Recorder
 from convert.reports import Skipped
-from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES, DECODED_BATCH
+from convert.shards.plan import batch_size
 from convert.sources.files.scratch import new_file
 from convert.sources.files.spool import Spool
 from convert.values.columns import Concatenated, Split, pick
@@ -42,7 +42,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Family:
+class Lineage:
     """One split of the source, and the stored splits that came of it: several, if --split carved it.
 
     `versions` are those of the stored samples, end to end. `fields` cover them all.
@@ -85,21 +85,21 @@ class _OutgrownError(Exception):
 
 
 def survey(
-    families: Mapping[str, Family], modes: dict[str, str], setting: Setting
+    lineages: Mapping[str, Lineage], modes: dict[str, str], setting: Setting
 ) -> tuple[dict[str, Surveyed], dict[str, str]]:
     """Each split, and the modes in which all were prepared."""
     found: dict[str, Surveyed] = {}
-    planned, first_modes = {name: family.fields for name, family in families.items()}, modes
-    for _ in range(_MOST_ATTEMPTS * len(families)):
-        name = next(name for name in families if name not in found)
+    planned, first_modes = {name: lineage.fields for name, lineage in lineages.items()}, modes
+    for _ in range(_MOST_ATTEMPTS * len(lineages)):
+        name = next(name for name in lineages if name not in found)
         preparation = Preparation(name, setting.options, modes, planned[name])
         try:
-            found[name] = _Survey(families[name], preparation, setting, modes == first_modes).run()
+            found[name] = _Survey(lineages[name], preparation, setting, modes == first_modes).run()
         except _OutgrownError as outgrown:
             if outgrown.modes != modes:
-                found, planned, modes = {}, dict.fromkeys(families, ()), outgrown.modes
+                found, planned, modes = {}, dict.fromkeys(lineages, ()), outgrown.modes
             planned[name] = outgrown.fields
-        if len(found) == len(families):
+        if len(found) == len(lineages):
             return found, modes
     raise DatasetError(f"the samples of {name!r} keep changing in type. If --map gives them, make it repeatable.")
 
@@ -113,24 +113,24 @@ def digested_alike(first: Sequence[Field], second: Sequence[Field]) -> bool:
 
 
 class _Survey:
-    def __init__(self, family: Family, preparation: Preparation, setting: Setting, trusts_versions: bool) -> None:
-        self._family, self._preparation, self._setting = family, preparation, setting
+    def __init__(self, lineage: Lineage, preparation: Preparation, setting: Setting, trusts_versions: bool) -> None:
+        self._lineage, self._preparation, self._setting = lineage, preparation, setting
         self._fields = preparation.fields
-        is_reusable = all(digested_alike(part.fields, self._fields) for part in family.stored)
-        self._stored = family.stored if is_reusable else ()
+        is_reusable = all(digested_alike(part.fields, self._fields) for part in lineage.stored)
+        self._stored = lineage.stored if is_reusable else ()
         self._trusts_versions = trusts_versions and bool(self._stored)
         self._next_place = sum(len(part.samples) for part in self._stored)
         self._spooled = self._spooled_bytes = 0
-        count = len(family.samples)
+        count = len(lineage.samples)
         self._places = np.full(count, -1)
         self._digests = np.zeros((count, len(self._fields)), np.uint64)
 
     def run(self) -> Surveyed:
-        family, skipped, losses = self._family, list[Skipped](), Losses()
-        versions = sample_versions(family.samples, self._setting.code)
+        lineage, skipped, losses = self._lineage, list[Skipped](), Losses()
+        versions = sample_versions(lineage.samples, self._setting.code)
         if self._trusts_versions:
-            self._places = Lookup(family.versions).places(versions)
-            self._digests = family.digests[self._places]
+            self._places = Lookup(lineage.versions).places(versions)
+            self._digests = lineage.digests[self._places]
         with ExitStack() as stack:
             spools = [Spool(stack.enter_context(open(new_file(self._setting.scratch), "wb"))) for _ in self._fields]
             for batch in stack.enter_context(closing(self._batches(np.flatnonzero(self._places < 0)))):
@@ -156,11 +156,9 @@ class _Survey:
         )
 
     def _batches(self, unknown: Indices) -> Generator[Prepared, None, None]:
-        samples, options, observer = self._family.samples, self._setting.options, self._setting.observer
-        size = int(np.clip(BATCH_BYTES // max(sum(own.unit_bytes for own in samples.fields), 1), 1, BATCH_SAMPLES))
-        if decodes(samples.fields, options):
-            size = min(size, DECODED_BATCH)
-        elif any(own.varying_axes and own.kind != "text" for own in samples.fields):
+        samples, options, observer = self._lineage.samples, self._setting.options, self._setting.observer
+        size = batch_size(sum(own.unit_bytes for own in samples.fields), decodes(samples.fields, options))
+        if any(own.varying_axes and own.kind != "text" for own in samples.fields):
             size = min(size, _VARYING_BATCH)
 
         def read(first: int) -> Prepared:
@@ -178,7 +176,7 @@ class _Survey:
         if batch.decoded and batch.modes != modes:
             raise _OutgrownError((), batch.modes)
         check_limits(batch.fields, where)
-        if self._fields is self._family.fields:  # the source may have other fields by now
+        if self._fields is self._lineage.fields:  # the source may have other fields by now
             covering = batch.fields
             with suppress(DatasetError):
                 covering = widen_all(self._fields, batch.fields, where)
@@ -190,7 +188,7 @@ class _Survey:
 
     @cached_property
     def _twins(self) -> Lookup:
-        return Lookup(row_hashes(self._fields, self._family.digests) if self._stored else np.empty(0, np.uint64))
+        return Lookup(row_hashes(self._fields, self._lineage.digests) if self._stored else np.empty(0, np.uint64))
 
     def _take(self, batch: Prepared, spools: list[Spool]) -> None:
         """A sample that is stored already needs no copy in scratch space."""

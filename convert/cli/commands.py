@@ -112,7 +112,7 @@ def update(dst: str, src: tuple[str, ...], dry_run: bool, allow_removal: bool, a
     from convert.commands import update as updating
 
     with printing.Terminal(quiet=as_json) as terminal:
-        report = updating.update_with(dst, updating.Request(src or None, given, dry_run, allow_removal), terminal)
+        report = updating.update_with(dst, updating.UpdateRequest(src or None, given, dry_run, allow_removal), terminal)
     (printing.json if as_json else changes.update)(report)
     return 0
 

@@ -15,7 +15,7 @@ from convert.options import Options
 from convert.prepare import user_function
 from convert.progress import Observer
 from convert.reports import VerificationError
-from convert.sources.origin import NAMED_SPLIT
+from convert.sources.spec import NAMED_SPLIT
 from convert.writers import writer_for
 from readers.errors import DatasetError, storage_error
 from readers.storage.urls import is_url, locate, redact

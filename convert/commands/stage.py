@@ -8,7 +8,7 @@ from convert.publish import commit
 from convert.publish.destination import Destination, LocalDestination
 from convert.publish.opening import open_destination
 from convert.shards.journal import INTENT_FILE
-from convert.sources.origin import refuse_overlap
+from convert.sources.spec import refuse_overlap
 from readers import manifest
 from readers.digests import file_digest
 from readers.errors import DatasetError, storage_error

@@ -18,7 +18,7 @@ from convert.progress import Observer
 from convert.publish import commit
 from convert.publish.destination import Destination, LocalDestination
 from convert.publish.opening import open_destination
-from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
+from convert.shards.plan import batch_size
 from convert.sources import recipe_text
 from convert.sources.guess.claims import literal
 from convert.sources.inventory import RECIPE_NAME
@@ -125,7 +125,7 @@ class _Split:
         return {number: names.take(classes.get(number, str(number).zfill(len(str(ids[-1]))))) for number in ids}
 
     def _samples(self, observer: Observer) -> Iterator[dict[str, Any]]:
-        size = int(np.clip(BATCH_BYTES // max(self._dataset.sample_bytes, 1), 1, BATCH_SAMPLES))
+        size = batch_size(self._dataset.sample_bytes)
         for first in range(0, len(self._dataset), size):
             batch = self._dataset.read(range(first, min(first + size, len(self._dataset))), decode=False)
             yield from (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))

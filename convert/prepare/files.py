@@ -8,7 +8,7 @@ from convert.options import Options
 from convert.prepare import pictures
 from convert.prepare.log import BatchLog
 from convert.prepare.pictures import ImageFile
-from convert.prepare.rich import Examined, Form, RichFile, examine
+from convert.prepare.rich import Depth, Examined, RichFile, examine
 from convert.values.fields import MismatchError, in_mode
 from convert.values.image_headers import natural_mode
 from readers.errors import DatasetError
@@ -25,7 +25,7 @@ class _AsPixels(NamedTuple):
     not turn them all into stacks.
     """
 
-    form: Form
+    depth: Depth
     stacked: bool
     needed: bool
     first: str
@@ -74,15 +74,15 @@ def _settle_pixels(
 ) -> _AsPixels | None:
     state = None
     if recorded := modes.get(pixels_key(field.name)):
-        form, *rest = json.loads(recorded)
-        state = _AsPixels(Form(*form), *rest)
+        depth, *rest = json.loads(recorded)
+        state = _AsPixels(Depth(*depth), *rest)
     undecided = field.name not in modes
     for row, file in files.items():
         if state and state.needed:
             state = state._replace(stacked=state.stacked or bool(file.pages))
         elif file.misread or (undecided and _is_wanted_whole(file, field, options)):
-            state = _AsPixels(file.form(field.kind), bool(file.pages), file.misread, log.name(row))
-        elif state and not (file.is_reduced and (file.form(field.kind), bool(file.pages)) == state[:2]):
+            state = _AsPixels(file.depth(field.kind), bool(file.pages), file.misread, log.name(row))
+        elif state and not (file.is_reduced and (file.depth(field.kind), bool(file.pages)) == state[:2]):
             state = None
         undecided = False
     return state
@@ -117,14 +117,14 @@ def _check_plain(file: ImageFile, kind: str, options: Options, row: int, log: Ba
 
 
 def _check_rich(file: RichFile, state: _AsPixels, row: int, log: BatchLog) -> None:
-    kind, form = file.field.kind, file.file.form(file.field.kind)
+    kind, depth = file.field.kind, file.file.depth(file.field.kind)
     # A mask's values are ids, which keep their meaning in a wider integer. A picture's brightness would not.
-    fits = form.bands == state.form.bands if kind == "mask" else form == state.form or file.options.mode
+    fits = depth.bands == state.depth.bands if kind == "mask" else depth == state.depth or file.options.mode
     if not fits:
-        by_mode = kind == "image" and max(form.bands, state.form.bands) <= 4
+        by_mode = kind == "image" and max(depth.bands, state.depth.bands) <= 4
         raise DatasetError(
-            f"{log.name(row)}: its {kind} has {form.describe()}, but that of {state.first} has "
-            f"{state.form.describe()}. Convert them apart{', or choose one mode with --mode' if by_mode else ''}."
+            f"{log.name(row)}: its {kind} has {depth.describe()}, but that of {state.first} has "
+            f"{state.depth.describe()}. Convert them apart{', or choose one mode with --mode' if by_mode else ''}."
         )
     for loss in file.losses():
         log.lose(row, loss)

@@ -16,7 +16,7 @@ from readers.schema import Array, Field, Role, is_picture_shape
 _UNCHECKED = "the TIFF's tags are faulty, so its values may be read wrongly (save it again)"
 
 
-class Form(NamedTuple):
+class Depth(NamedTuple):
     """What the files of one field must have in common. `deep` means over 8 bits a band."""
 
     bands: int
@@ -52,11 +52,11 @@ class Examined(NamedTuple):
             return False
         return self.tiff is None or self.tiff.as_colours or self.tiff.dtype.name == "uint8"
 
-    def form(self, kind: str) -> Form:
+    def depth(self, kind: str) -> Depth:
         if self.needs_pillow or (self.header.mode == "P" and not self.misread):
             dtype, bands = images.MODES[natural_mode(self.header.mode, kind)]
-            return Form(bands[0] if bands else 1, dtype != "uint8")
-        return Form(self.tiff.bands, self.tiff.dtype.itemsize > 1) if self.tiff else Form(3, True)
+            return Depth(bands[0] if bands else 1, dtype != "uint8")
+        return Depth(self.tiff.bands, self.tiff.dtype.itemsize > 1) if self.tiff else Depth(3, True)
 
 
 def examine(data: bytes, exif: bool, mode: str | None) -> Examined:
@@ -117,7 +117,7 @@ class RichFile:
         if self.file.needs_pillow:
             return self.header.losses_in(self._pillow_mode, self.field.kind)
         losses = [FRAMES] if self.file.tiff and self.file.tiff.more else []
-        if self._asked_mode in ("L", "RGB", "RGBA") and self.file.form(self.field.kind).deep:
+        if self._asked_mode in ("L", "RGB", "RGBA") and self.file.depth(self.field.kind).deep:
             losses.append(BITS)
         return losses
 

@@ -58,6 +58,10 @@ class SplitPlan:
         return prepare(self.samples, positions, positions, self.preparation)
 
 
+def batch_size(sample_bytes: float, decodes: bool = False) -> int:
+    return int(np.clip(BATCH_BYTES // max(sample_bytes, 1), 1, DECODED_BATCH if decodes else BATCH_SAMPLES))
+
+
 def source_positions(places: Indices, length: int, seed: int | None) -> Indices:
     # Not the key of any loader's epoch, which would then apply the same permutation twice.
     return places if seed is None else permute(places, length, key_of(seed, -1))
@@ -85,7 +89,7 @@ def make_plan(source: Source, options: Options, probes: Mapping[str, Sequence[in
         sizes = _stored_sizes(split, probe, options)
         total = int(sizes.sum() if isinstance(sizes, np.ndarray) else sizes * len(split))
         largest = max(total / len(split), *(sum(sample.values()) for sample in probe.sizes))
-        batch = int(np.clip(BATCH_BYTES // largest, 1, DECODED_BATCH if probe.decodes else BATCH_SAMPLES))
+        batch = batch_size(largest, probe.decodes)
         bounds = cut(sizes, len(split), total, options)
         plans.append(
             SplitPlan(slug, split, Preparation(name, options, modes, fields), bounds, batch, total, probe.decodes)

@@ -27,7 +27,7 @@ class Named(NamedTuple):
     source: Source
 
 
-class Sorted(NamedTuple):
+class Members(NamedTuple):
     """The datasets that were named `before` and `after` the `main` source: what is no dataset, or else the first."""
 
     before: list[str]
@@ -45,16 +45,16 @@ def is_dataset(location: str) -> bool:
         return False
 
 
-def sort_out(patterns: list[str]) -> Sorted:
+def members_of(patterns: list[str]) -> Members:
     locations = [location for pattern in patterns for location in expand([pattern])]
     suspects = [own for own in locations if len(locations) <= _FEW or not suffix(own)] if locations[1:] else []
     datasets = set(filter(is_dataset, suspects))
     if not datasets:
-        return Sorted([], patterns, [])
+        return Members([], patterns, [])
     main = [location for location in locations if location not in datasets]
     first = locations.index(main[0]) if main else 0
     after = [location for location in locations[first + 1 :] if location in datasets]
-    return Sorted(locations[:first], main or locations[:1], after)
+    return Members(locations[:first], main or locations[:1], after)
 
 
 def merged(members: Sequence[Named], is_resized: bool) -> Source:

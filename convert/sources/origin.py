@@ -1,8 +1,6 @@
 """What the user named as the source: its listing, its stamp, and the splits that it gives."""
 
 import copy
-import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -17,17 +15,18 @@ from convert.sources import recipe_text
 from convert.sources.carving import carve
 from convert.sources.containers.python import spool_splits
 from convert.sources.doubt import Request, accepted, decide
-from convert.sources.files.listing import expand, list_tree
+from convert.sources.files.listing import list_tree
 from convert.sources.files.spool import spool_column
 from convert.sources.files.tree import Tree
 from convert.sources.guess import Trail
 from convert.sources.inventory import RECIPE_NAME
 from convert.sources.ledger import NoMatchError
-from convert.sources.merging import Named, is_dataset, merged, sort_out
+from convert.sources.merging import Named, is_dataset, members_of, merged
 from convert.sources.opening import Opening, given_recipe, uses_catalogue
 from convert.sources.readings import Reading, Readings
 from convert.sources.recipe import Recipe, RecipeError
 from convert.sources.relabelling import class_list, with_fixes, with_listed_classes
+from convert.sources.spec import SourceSpec, parts_of, patterns_of
 from convert.values.classes import Classes, with_classes
 from convert.values.columns import Source, Split
 from readers import limits
@@ -35,63 +34,7 @@ from readers.digests import blocks_digest, bytes_digest
 from readers.errors import DatasetError
 from readers.storage.urls import is_url, locate, redact
 
-# A path, glob or URL; a list of them; a Python dataset or iterable; or a dict of any of those by split.
-SourceSpec = Any
 _MOST_PATHS = 1000
-NAMED_SPLIT = re.compile(r"([^=/\\:]+)=(.+)", re.DOTALL)
-
-
-def _parts(src: SourceSpec) -> dict[str | None, Any]:
-    """By split name, or None: a list of patterns, or a Python object."""
-    if isinstance(src, Mapping):
-        if not src or not all(isinstance(name, str) and name for name in src):
-            raise DatasetError("a dict of sources must have split names as its keys.")
-        return {name: _patterns(value) or value for name, value in src.items()}
-    patterns = _patterns(src)
-    if patterns is None:
-        return {None: src}
-    parts: dict[str | None, Any] = {}
-    for pattern in patterns:
-        match = None if os.path.lexists(pattern) else NAMED_SPLIT.fullmatch(pattern)
-        parts.setdefault(match[1] if match else None, []).append(match[2] if match else pattern)
-    if None in parts and len(parts) > 1:
-        raise DatasetError(f"{redact(parts[None][0])}: needs a split, as the other sources have. Write SPLIT=PATH.")
-    return parts
-
-
-def _patterns(value: Any) -> list[str] | None:
-    values = value if isinstance(value, list | tuple) else [value]
-    if values and all(isinstance(own, str | os.PathLike) for own in values):
-        return list(map(os.fspath, values))
-    return None
-
-
-def _named_locations(src: SourceSpec) -> list[str]:
-    return [location for part in _parts(src).values() if _patterns(part) for location in expand(part)]
-
-
-def lone_dataset(src: SourceSpec) -> str | None:
-    """The converted dataset that is the whole source, if one is."""
-    locations = _named_locations(src)
-    return locations[0] if list(_parts(src)) == [None] and len(locations) == 1 and is_dataset(locations[0]) else None
-
-
-def refuse_overlap(src: SourceSpec, destination: str | None, scratch: str | None) -> None:
-    def real(location: str) -> str:
-        return (location if is_url(location) else os.path.realpath(location)).rstrip("/") + "/"
-
-    def inside(inner: str, outer: str) -> bool:
-        return real(inner).startswith(real(outer))
-
-    if scratch and destination and inside(locate(scratch), destination):
-        raise DatasetError(f"{scratch}: --scratch is inside the destination. Name another folder, or leave it out.")
-    for location in _named_locations(src):
-        if destination and (inside(destination, location) or inside(location, destination)):
-            raise DatasetError(
-                f"{destination}: the destination overlaps the source {redact(location)}. Name a folder outside it."
-            )
-        if scratch and inside(locate(scratch), location):
-            raise DatasetError(f"{scratch}: --scratch is inside the source. Name a folder outside it.")
 
 
 class Origin:
@@ -120,13 +63,13 @@ class Origin:
         self.is_replayed = False  # whether the stored recipe was taken up
         self._stated = given_recipe(options)
         self._class_list = class_list(options, scratch)
-        self._named, self._parts = _parts(src), _parts(src)
+        self._named, self._parts = parts_of(src), parts_of(src)
         self._before: list[Origin] = []
         self._after: list[Origin] = []
         for name, part in self._named.items():
-            if _patterns(part) and options.from_ in (None, "dataset"):
+            if patterns_of(part) and options.from_ in (None, "dataset"):
                 self._set_datasets_apart(name, part)
-        self._trees = {name: list_tree(part, scratch) for name, part in self._parts.items() if _patterns(part)}
+        self._trees = {name: list_tree(part, scratch) for name, part in self._parts.items() if patterns_of(part)}
         objects = {name: part for name, part in self._parts.items() if name not in self._trees}
         self._spooled = spool_splits(objects, scratch, options)
         self._linked: dict[str, str] = {}
@@ -134,7 +77,7 @@ class Origin:
         self.name = ", ".join(tree.name for tree in self._trees.values()) or "the Python source"
 
     def _set_datasets_apart(self, name: str | None, patterns: list[str]) -> None:
-        before, self._parts[name], after = sort_out(patterns)
+        before, self._parts[name], after = members_of(patterns)
         # Flags that say how to read a source are for the one that is not a dataset, if there is one.
         alike = Options(field=self.options.field if after and is_dataset(self._parts[name][0]) else ())
         self._before += [Origin({name: own} if name else own, alike, self.scratch) for own in before]

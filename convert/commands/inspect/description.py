@@ -16,7 +16,8 @@ from convert.publish.scratch import scratch_space
 from convert.reports import summarise
 from convert.shards.plan import SplitPlan, make_plan
 from convert.sources.doubt import DoubtError
-from convert.sources.origin import Origin, SourceSpec, refuse_overlap
+from convert.sources.origin import Origin
+from convert.sources.spec import SourceSpec, refuse_overlap
 from convert.values.columns import Bad
 from readers.errors import DatasetError, StorageError, storage_error
 from readers.schema import Field, label_field

@@ -1,6 +1,7 @@
 """A labelled contact sheet."""
 
 import colorsys
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from convert.commands.snippets import class_name
 from convert.prepare.alignment import rows_axis
 from convert.prepare.batch import Prepared
 from convert.shards.plan import SplitPlan
+from convert.values.classes import is_multi_hot
 from readers import images, resample
 from readers.boxes import to_corners
 from readers.errors import DatasetError
@@ -30,12 +32,11 @@ def draw_sheet(plans: Sequence[SplitPlan], path: str) -> None:
     if not any(tiles for _, tiles in sections):
         raise DatasetError("--preview needs an image, or an array of two or three dimensions, and there is none.")
     step_x, step_y, heading = _CELL + _GAP, _CELL + 2 * _LINE + _GAP, 2 * _LINE
+    heights = [heading + step_y * math.ceil(len(tiles) / _COLUMNS) for _, tiles in sections]
     width = _GAP + step_x * max(2, min(_COLUMNS, max(len(tiles) for _, tiles in sections)))
-    sheet = Image.new(
-        "RGB", (width, sum(heading + step_y * -(-len(tiles) // _COLUMNS) for _, tiles in sections)), _PAPER
-    )
+    sheet = Image.new("RGB", (width, sum(heights)), _PAPER)
     draw, small, large, top = ImageDraw.Draw(sheet), _font(11), _font(15), 0
-    for plan, tiles in sections:
+    for (plan, tiles), height in zip(sections, heights, strict=True):
         draw.text(
             (_GAP, top + 6), printable(f"{plan.preparation.split}: {counted(len(plan.samples), 'sample')}"), _INK, large
         )
@@ -47,7 +48,7 @@ def draw_sheet(plans: Sequence[SplitPlan], path: str) -> None:
                 lines.insert(0, (_fitted(caption, small, True), _INK))
             for line, (text, colour) in enumerate(lines):
                 draw.text((x, y + _CELL + 2 + line * _LINE), text, colour, small)
-        top += heading + step_y * -(-len(tiles) // _COLUMNS)
+        top += height
     sheet.save(path, None if path.lower().endswith((".jpg", ".jpeg", ".webp")) else "PNG")
 
 
@@ -176,7 +177,7 @@ def _caption(batch: Prepared) -> str:
         return class_name(item, int(batch.values[item.name][0]))
     for item in batch.fields:
         value = batch.values[item.name][0]
-        if item.classes and item.shape == (len(item.classes),) and item.name not in parallel_names(batch.fields):
+        if item.classes and is_multi_hot(item) and item.name not in parallel_names(batch.fields):
             return ", ".join(name for name, present in zip(item.classes, value, strict=True) if present)
         if item.kind == "text" and item.name != "key":
             return value.decode()

@@ -1,5 +1,5 @@
 """Bringing a dataset into line with its source."""
 
-from convert.commands.update.updating import Request, update, update_with
+from convert.commands.update.updating import UpdateRequest, update, update_with
 
-__all__ = ["Request", "update", "update_with"]
+__all__ = ["UpdateRequest", "update", "update_with"]

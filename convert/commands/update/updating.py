@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from convert.changes.revision import known_classes
-from convert.changes.rewriting import Rewriter, lay_out
+from convert.changes.rewriting import Rewriter, plan_rewrites
 from convert.changes.survey import Setting
 from convert.commands.update import guards
 from convert.commands.update.record import skipped_in, write_record
@@ -23,14 +23,15 @@ from convert.publish.manifest import read_skipped
 from convert.publish.opening import open_destination
 from convert.publish.scratch import scratch_space
 from convert.reports import CHANGE_KINDS, Changes, UpdateReport
-from convert.sources.origin import Origin, SourceSpec, refuse_overlap
+from convert.sources.origin import Origin
+from convert.sources.spec import SourceSpec, refuse_overlap
 from convert.writers import writer_for
 from readers.errors import DatasetError, storage_error
 from readers.storage.store import Store
 
 
 @dataclass(frozen=True)
-class Request:
+class UpdateRequest:
     """`given` are the options that were given now, where the dataset's own give the rest."""
 
     source: SourceSpec | None
@@ -71,10 +72,10 @@ def update(
     """
     given = {"map": map, "labels": labels, "recipe": recipe, "reading": reading}
     given |= {"on_error": on_error, "workers": workers, "scratch": scratch}
-    return update_with(dst, Request(source, given, dry_run, allow_removal), Observer())
+    return update_with(dst, UpdateRequest(source, given, dry_run, allow_removal), Observer())
 
 
-def update_with(dst: str | os.PathLike[str], request: Request, observer: Observer) -> UpdateReport:
+def update_with(dst: str | os.PathLike[str], request: UpdateRequest, observer: Observer) -> UpdateReport:
     began, destination = time.monotonic(), open_destination(dst)
     store = Store(dst)
     options = stored_options(store, request.given)
@@ -108,7 +109,7 @@ def _working(destination: Destination, options: Options, dry_run: bool) -> Itera
 
 
 class _Update:
-    def __init__(self, destination: Destination, request: Request, setting: Setting) -> None:
+    def __init__(self, destination: Destination, request: UpdateRequest, setting: Setting) -> None:
         self._destination, self._request, self._setting = destination, request, setting
         self._store = Store(destination.root)  # again, now that no one else can be writing
 
@@ -158,13 +159,13 @@ class _Update:
             if not request.dry_run:
                 raise
             setting.observer.warn(f"without --dry-run it would stop: {refusal}")
-        layouts = lay_out(store.manifest, revision, setting.options)
-        written = sum(len(layout.pieces) for layout in layouts)
+        rewrites = plan_rewrites(store.manifest, revision, setting.options)
+        written = sum(len(rewrite.pieces) for rewrite in rewrites)
         report = replace(
             self._unchanged(),
             changes=revision.changes,
             sizes={split.name: len(split.chosen) for split in revision.splits},
-            kept_shards=sum(len(layout.shards) for layout in layouts) - written,
+            kept_shards=sum(len(rewrite.shards) for rewrite in rewrites) - written,
             written_shards=written,
             skipped=skipped_in(revision),
             up_to_date=revision.changes.equal and not written,
@@ -172,7 +173,7 @@ class _Update:
         if request.dry_run:
             return report
         rewriter = Rewriter(store, self._destination, setting.options, setting.scratch, setting.observer)
-        splits, resumed = rewriter.write(layouts)
+        splits, resumed = rewriter.write(rewrites)
         self._expect_at_rest(found)
         write_record(store, self._destination, found, splits)
         commit.amend(self._destination)

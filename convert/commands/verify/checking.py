@@ -14,8 +14,9 @@ from convert.progress import Observer, Recorder
 from convert.publish.scratch import scratch_space
 from convert.reports import Problem, VerifyReport, record
 from convert.sources.doubt import DoubtError
-from convert.sources.origin import Origin, SourceSpec
+from convert.sources.origin import Origin
 from convert.sources.recipe import RecipeError
+from convert.sources.spec import SourceSpec
 from readers.errors import DamagedError, DatasetError, storage_error
 from readers.manifest import NAME, Manifest
 from readers.storage.store import Store

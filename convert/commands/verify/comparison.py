@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from convert.commands.verify.damage import batch_samples, key_at, key_field
+from convert.commands.verify.damage import key_at, key_field
 from convert.options import Options
 from convert.prepare.batch import Preparation, Prepared, decodes, prepare
 from convert.progress import Observer
 from convert.publish.manifest import read_skipped
-from convert.reports import MOST_LISTED, Problem, VerifyReport, record
-from convert.shards.plan import DECODED_BATCH, source_positions
+from convert.reports import MOST_LISTED, Problem, VerifyReport, key_or_index, record
+from convert.shards.plan import batch_size, source_positions
 from convert.values.columns import Source, Split, pick
 from convert.values.fields import MismatchError, widen
 from readers.digests import raw_bytes
@@ -33,7 +33,7 @@ def compare(
     """Samples marked in `damaged` have been reported already, and are passed over."""
     stored = {split.name: split for split in store.manifest.splits}
     try:
-        skipped = {(item.split, item.key if item.key is not None else item.index) for item in read_skipped(store)}
+        skipped = {(item.split, key_or_index(item)) for item in read_skipped(store)}
     except (DamagedError, MissingError):  # reported already
         skipped = set()
     if source.attributes != store.manifest.attributes and source.kind != "python":
@@ -65,7 +65,7 @@ class _Comparison:
 
     def run(self, samples: Split, preparation: Preparation, observer: Observer) -> None:
         options, length = preparation.options, len(samples)
-        size = min(batch_samples(self._reader), DECODED_BATCH if decodes(samples.fields, options) else length)
+        size = batch_size(self._reader.sample_bytes, decodes(samples.fields, options))
 
         def read(first: int) -> Prepared:
             positions = source_positions(np.arange(first, min(first + size, length)), length, options.shuffle)
@@ -76,7 +76,7 @@ class _Comparison:
         with closing(prefetch(read, range(0, length, size), options.workers or cores())) as batches:
             for batch in batches:
                 for item in batch.skipped:
-                    if (item.split, item.key if item.key is not None else item.index) not in self._skipped:
+                    if (item.split, key_or_index(item)) not in self._skipped:
                         self._add("unreadable", f"in the source: {item.reason}", item.index, item.key)
                 if batch.fields:
                     self._compare(batch)

@@ -11,7 +11,7 @@ from convert.publish.commit import in_transit, is_incidental
 from convert.publish.manifest import read_skipped
 from convert.publish.opening import is_read_only, open_destination
 from convert.reports import Problem, VerifyReport, record
-from convert.shards.plan import BATCH_BYTES, BATCH_SAMPLES
+from convert.shards.plan import batch_size
 from readers import kernels
 from readers.digests import value_digests
 from readers.errors import DamagedError, DatasetError, MissingError, StorageError
@@ -72,10 +72,6 @@ def _check_folder(store: Store, report: VerifyReport) -> None:
 
 def _ranges(first: int, count: int, size: int) -> Iterator[Indices]:
     return (np.arange(start, min(start + size, first + count)) for start in range(first, first + count, size))
-
-
-def batch_samples(reader: SplitReader) -> int:
-    return int(np.clip(BATCH_BYTES // reader.sample_bytes, 1, BATCH_SAMPLES))
 
 
 def _extra_files(store: Store) -> list[str]:
@@ -141,7 +137,7 @@ class _ShardCheck:
         alone = replace(self.reader.split, shards=(self.shard,), count=self.shard.count)
         reader = SplitReader(self.reader.store, alone)
         try:
-            for indices in _ranges(0, alone.count, 4 * batch_samples(reader)):
+            for indices in _ranges(0, alone.count, 4 * batch_size(reader.sample_bytes)):
                 reader.check(indices)
         except DamagedError:
             return False
@@ -156,7 +152,8 @@ class _ShardCheck:
         lost = next((problem for problem in files if problem.kind != "different"), None)
         done = 0
         try:
-            for indices in () if lost else _ranges(self.first, self.shard.count, 4 * batch_samples(self.reader)):
+            size = 4 * batch_size(self.reader.sample_bytes)
+            for indices in () if lost else _ranges(self.first, self.shard.count, size):
                 expected = self.reader.digests(indices)
                 for column, item in enumerate(split.fields):
                     self._check(indices, item, expected[:, column])
