@@ -184,7 +184,7 @@ def test_a_file_that_is_cut_short_is_bad(src, dst, name, caplog):
     result = dsferry("convert", src, dst)
     assert result.code == 2 and "b.tif" in result.err
     assert_same(load(src, on_error="skip")["train"]["image"], [array])
-    assert not caplog.records
+    assert not [record for record in caplog.records if not record.name.startswith("PIL")]  # PIL has a silent handler
 
 
 def test_a_missing_codec_is_named(src, monkeypatch):

@@ -13,7 +13,7 @@ from readers.text import counted, format_size, listed
 
 if TYPE_CHECKING:
     from convert.commands.inspect import Inspection
-    from convert.commands.inspect.statistics import Statistics
+    from convert.commands.inspect.statistics import SplitStatistics, Statistics
     from convert.commands.jobs import Outcome
     from convert.commands.tune import Tuning
 
@@ -165,34 +165,37 @@ def _balance(report: "Inspection") -> None:
             say(f"  {name!r} has {counted(split.unlabelled, 'sample')} without a label or an image; see --stats")
 
 
-def _statistics(stats: "Statistics") -> None:
+def _split_statistics(split: "SplitStatistics") -> None:
     def numbers(values: Sequence[float], scale: float = 1) -> str:
         return "[" + ", ".join(f"{value / scale:.{6 if scale == 1 else 4}g}" for value in values) + "]"
 
+    if split.mean and split.std:
+        say(f"  mean {numbers(split.mean)}, std {numbers(split.std)}")
+        if split.dtype == "uint8":
+            say(f"  Normalize({numbers(split.mean, 255)}, {numbers(split.std, 255)})")
+    if split.not_finite:
+        say(f"  {counted(split.not_finite, 'value')} NaN or infinite, and left out of those")
+    if split.distinct_sizes > 1:
+        common = ", ".join(f"{size} ({count:,})" for size, count in split.common_sizes.items())
+        say(f"  {split.distinct_sizes:,} sizes, from {split.smallest} to {split.largest}; most often {common}")
+    elif split.smallest:
+        say(f"  all are {split.smallest}")
+    say(f"  {counted(split.duplicates, 'exact duplicate')}{_pairs(split.duplicate_examples)}")
+    for field, mask in split.masks.items():
+        ids = ", ".join(
+            f"{own.id} ({counted(own.pixels, 'pixel')} in {counted(own.samples, 'sample')})" for own in mask.ids[:20]
+        )
+        more = ", and more" if mask.more or len(mask.ids) > 20 else ""
+        say(f"  ids of {field!r}: {ids}{more}; {mask.blank:,} blank")
+    if split.bad:
+        say(f"  {counted(split.bad, 'bad sample')}, such as:")
+        table([[item.key or f"sample {item.index}", item.reason] for item in split.bad_examples], indent="    ")
+
+
+def _statistics(stats: "Statistics") -> None:
     for name, split in stats.splits.items():
         say(f"Statistics of {split.field!r} in {name!r}:")
-        if split.mean and split.std:
-            say(f"  mean {numbers(split.mean)}, std {numbers(split.std)}")
-            if split.dtype == "uint8":
-                say(f"  Normalize({numbers(split.mean, 255)}, {numbers(split.std, 255)})")
-        if split.not_finite:
-            say(f"  {counted(split.not_finite, 'value')} NaN or infinite, and left out of those")
-        if split.distinct_sizes > 1:
-            common = ", ".join(f"{size} ({count:,})" for size, count in split.common_sizes.items())
-            say(f"  {split.distinct_sizes:,} sizes, from {split.smallest} to {split.largest}; most often {common}")
-        elif split.smallest:
-            say(f"  all are {split.smallest}")
-        say(f"  {counted(split.duplicates, 'exact duplicate')}{_pairs(split.duplicate_examples)}")
-        for field, mask in split.masks.items():
-            ids = ", ".join(
-                f"{own.id} ({counted(own.pixels, 'pixel')} in {counted(own.samples, 'sample')})"
-                for own in mask.ids[:20]
-            )
-            more = ", and more" if mask.more or len(mask.ids) > 20 else ""
-            say(f"  ids of {field!r}: {ids}{more}; {mask.blank:,} blank")
-        if split.bad:
-            say(f"  {counted(split.bad, 'bad sample')}, such as:")
-            table([[item.key or f"sample {item.index}", item.reason] for item in split.bad_examples], indent="    ")
+        _split_statistics(split)
     for overlap in stats.shared:
         first, second = overlap.splits
         shared = f"{counted(overlap.count, 'sample')} of {second!r} also in {first!r}"

@@ -143,9 +143,7 @@ def inspect(src: SourceSpec, options: Options, observer: Observer, *, stats: boo
 
 def _examples(plan: SplitPlan) -> list[dict[str, str]]:
     """The keys, and the labels or boxes, of a few samples from all over the split."""
-    samples = plan.samples
-    boxes = next((item for item in samples.fields if item.has_role("boxes")), None)
-    target = label_field(samples.fields) or boxes
+    samples, target = plan.samples, _target(plan.samples.fields)
     keys, targets = samples.column("key"), samples.column(target.name) if target else None
     columns = [column for column in (keys, targets) if column is not None]
     if not columns or any(column.sequential for column in columns) or plan.preparation.options.map is not None:
@@ -155,9 +153,16 @@ def _examples(plan: SplitPlan) -> list[dict[str, str]]:
         key = keys.read(row)[0] if keys else None
         examples.append({"key": key if isinstance(key, str) else f"sample {row[0]}"})
         if target and targets and not isinstance(value := targets.read(row)[0], Bad):
-            shown = counted(len(value), "box", "boxes") if target is boxes else snippets.class_name(target, int(value))
-            examples[-1]["label"] = shown
+            examples[-1]["label"] = _shown(target, value)
     return examples
+
+
+def _target(fields: tuple[Field, ...]) -> Field | None:
+    return label_field(fields) or next((item for item in fields if item.has_role("boxes")), None)
+
+
+def _shown(target: Field, value: Any) -> str:
+    return counted(len(value), "box", "boxes") if target.has_role("boxes") else snippets.class_name(target, int(value))
 
 
 def _describe(plan: SplitPlan) -> SplitDescription:

@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,20 +98,26 @@ def _painted(batch: Prepared, main: Field) -> Image.Image:
     before, scale = pixels.shape[:2], _CELL / max(pixels.shape[:2])
     size = [max(1, round(side * scale)) for side in before]
     pixels = resample.resize(pixels, *size, interpolation="nearest" if scale > 1 else "bilinear")
-    for number, item in enumerate(item for item in batch.fields if item.kind == "mask"):
-        mask = _value(batch, item)
-        if not mask.size:
-            continue
-        is_flat = main.has_role("picture") or is_picture_shape(whole.shape)
-        if is_flat and rows_axis(mask.shape, before, item.name in parallel_names(batch.fields)):
-            mask = np.where(mask.any(axis=0), (mask != 0).argmax(axis=0) + 1, 0)
-        pixels = _overlaid(pixels, resample.resize(_flat(mask), *size, interpolation="nearest"), number)
+    is_flat = main.has_role("picture") or is_picture_shape(whole.shape)
+    for number, mask in _masks(batch, before, is_flat):
+        pixels = _overlaid(pixels, resample.resize(mask, *size, interpolation="nearest"), number)
     picture = Image.fromarray(pixels)
     for item in batch.fields:
         if item.role and item.role.type == "boxes" and item.role.picture in (None, main.name):
             corners = to_corners(_value(batch, item), item.role, before) * scale
             _draw_boxes(picture, corners, _box_labels(batch, item.role))
     return picture
+
+
+def _masks(batch: Prepared, size: tuple[int, ...], is_flat: bool) -> Iterator[tuple[int, Array]]:
+    """Each field's number, and its mask as one plane. A stack of instances gets an id for each."""
+    for number, item in enumerate(item for item in batch.fields if item.kind == "mask"):
+        mask = _value(batch, item)
+        if not mask.size:
+            continue
+        if is_flat and rows_axis(mask.shape, size, item.name in parallel_names(batch.fields)):
+            mask = np.where(mask.any(axis=0), (mask != 0).argmax(axis=0) + 1, 0)
+        yield number, _flat(mask)
 
 
 def _overlaid(pixels: Array, mask: Array, number: int) -> Array:

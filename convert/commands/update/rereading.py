@@ -25,14 +25,19 @@ class Reread(NamedTuple):
 
 
 def reread(store: Store, origin: Origin, setting: Setting) -> Reread:
-    stored = store.manifest.source
-    is_edited = stored.get("own_recipe") is not None and origin.own_recipe_stamp not in ("", stored["own_recipe"])
-    if is_edited and not origin.options.recipe:
-        setting.observer.note(f"the source's {RECIPE_NAME} is new or has changed, and is followed from now on")
-    if origin.options.recipe or is_edited:
+    stored, options = store.manifest.source, origin.options
+    if options.recipe:
         origin = origin.restated()
-    if origin.options.recipe or origin.options.reading or is_edited:
-        return Reread(origin, revise(store, origin.whole, setting, trusts_versions=False), False)
+    elif stored.get("own_recipe") is not None and origin.own_recipe_stamp not in ("", stored["own_recipe"]):
+        setting.observer.note(f"the source's {RECIPE_NAME} is new or has changed, and is followed from now on")
+        origin = origin.restated()
+    elif not options.reading:
+        return _as_before(store, origin, setting)
+    return Reread(origin, revise(store, origin.whole, setting, trusts_versions=False), False)
+
+
+def _as_before(store: Store, origin: Origin, setting: Setting) -> Reread:
+    stored = store.manifest.source
     if not isinstance(stored.get("recipe"), str):
         return _guessed_or_refused(store, origin, setting, "the dataset was written with no recipe")
     is_guessed = bool(stored.get("guessed"))

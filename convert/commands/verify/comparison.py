@@ -80,6 +80,13 @@ class _Comparison:
                         self._add("unreadable", f"in the source: {item.reason}", item.index, item.key)
                 if batch.fields:
                     self._compare(batch)
+        self._compare_fields()
+        unpaired = range(self._next, self._split.count) if self._by_key is None else sorted(self._unpaired())
+        for index in unpaired:
+            key = key_at(self._reader, index) if self._report.counts["extra"] < MOST_LISTED else None
+            self._add("extra", "the source has no such sample", index, key)
+
+    def _compare_fields(self) -> None:
         for name, theirs in self._theirs.items():
             ours = self._fields[name]
             # 1.0.0 stored no recipe, and found fewer lists of class names.
@@ -89,10 +96,6 @@ class _Comparison:
             is_kept_wide = self._reader.store.manifest.history and np.can_cast(theirs.stored_dtype, ours.stored_dtype)
             if theirs.dtype != ours.dtype and not (ours.encoding or is_kept_wide):
                 self._add("different", f"the source has {theirs.describe()}, not {ours.describe()}", name=name)
-        unpaired = range(self._next, self._split.count) if self._by_key is None else sorted(self._unpaired())
-        for index in unpaired:
-            key = key_at(self._reader, index) if self._report.counts["extra"] < MOST_LISTED else None
-            self._add("extra", "the source has no such sample", index, key)
 
     def _unpaired(self) -> list[int]:
         return [index for indices in (self._by_key or {}).values() for index in indices]
