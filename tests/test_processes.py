@@ -67,6 +67,7 @@ def test_the_stream_and_state_are_those_of_threads_and_workers_last(data):
         return batch | {"image": 255 - batch["image"], "pid": os.getpid()}
 
     options = {"shuffle": True, "seed": 3, "transform": [RandomCrop(60, 2), invert, RandomFlip()]}
+    data.read([0])  # the first read opens the one descriptor that watches files, for good
     before = len(os.listdir("/proc/self/fd"))
     threads, processes = Loader(data, 3, **options), Loader(data, 3, processes=2, **options)
     pairs = []
