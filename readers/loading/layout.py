@@ -32,6 +32,13 @@ def _must_choose(source: HasFields) -> DatasetError:
     return DatasetError(f"{source.path}: say which of {list(source.schema)} to yield, with fields=[...].")
 
 
+def _own_tuple(feed: Feed) -> Sequence[str] | None:
+    """What a feed that has run steps of its own puts in a tuple."""
+    if feed.tuple_names is not None and not feed.tuple_names:
+        raise _must_choose(feed)
+    return feed.tuple_names
+
+
 class Layout:
     """`read` names the fields to read, `schema` describes them after the steps, and `names` are those to yield.
 
@@ -45,10 +52,8 @@ class Layout:
         wanted = list(self._keys) or ([fields] if isinstance(fields, str) else fields)
         self.is_dict, self._is_chosen = bool(as_dict), wanted is not None
         stored = feed.schema
-        if wanted is None and not as_dict and feed.tuple_names is not None:
-            if not feed.tuple_names:
-                raise _must_choose(feed)
-            wanted = feed.tuple_names
+        if wanted is None and not as_dict:
+            wanted = _own_tuple(feed)
         if wanted is not None and _names_a_new_field(wanted, stored, steps):
             # Nothing says which fields the new one is made from.
             self.read, self.names = list(stored), list(wanted)
@@ -71,15 +76,18 @@ class Layout:
             names = kept + added
         else:
             names = self.names
+        self._expect(names, batch)
+        if added and not self.is_dict and not self._is_chosen:
+            advice = f"To get it, pass as_dict=True or fields={names + added}."
+            warnings.warn(f"a function added the field {added[0]!r}, which is not yielded. {advice}", stacklevel=1)
+        return names
+
+    def _expect(self, names: Sequence[str], batch: Batch) -> None:
         if missing := [name for name in names if name not in batch]:
             cause = "removed" if missing[0] in self.read else "did not make"
             raise DatasetError(
                 f"a transform {cause} the field {missing[0]!r}, which has to be yielded. There are {list(batch)}."
             )
-        if added and not self.is_dict and not self._is_chosen:
-            advice = f"To get it, pass as_dict=True or fields={names + added}."
-            warnings.warn(f"a function added the field {added[0]!r}, which is not yielded. {advice}", stacklevel=1)
-        return names
 
     def packed(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
         if not self.is_dict:

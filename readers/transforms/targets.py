@@ -70,13 +70,14 @@ def volumes(schema: Schema) -> list[str]:
     """The arrays and masks of three axes, or four with channels, unless the samples are flat pictures."""
     fields, parallel = _as_they_began(schema), parallel_names(schema.values())
     fields = [field for field in fields if field.name not in parallel]
-    is_flat = any(
-        f.kind == "image" or f.has_role("picture") or (f.kind == "mask" and len(f.shape) == 2) for f in fields
-    )
-    if is_flat and not any(field.has_role("volume") for field in fields):
+    if any(map(_is_flat, fields)) and not any(field.has_role("volume") for field in fields):
         return []
     deep = [f for f in fields if f.kind in ("array", "mask") and len(f.shape) in (3, 4) and not f.has_role("picture")]
     return [field.name for field in deep if field.has_role("volume") or not is_picture_shape(field.shape)]
+
+
+def _is_flat(field: Field) -> bool:
+    return field.kind == "image" or field.has_role("picture") or (field.kind == "mask" and len(field.shape) == 2)
 
 
 def first_axis(shape: Shape, others: Sequence[Shape]) -> int:

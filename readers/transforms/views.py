@@ -71,11 +71,8 @@ class Views(SampleStep):
 
     def _decoded(self, batch: Batch, contexts: Sequence[Context]) -> Batch:
         """Where every view begins by cropping a file, only what the crops span is decoded."""
-        files = [name for name, column in batch.items() if isinstance(column, Pending) and column.is_undecoded]
-        # A crop may look at the whole of a mask to choose its place.
-        files = [name for name in files if not targets.is_mask(contexts[0].schema, name)]
-        windows: dict[str, list[Array]] = {name: [] for name in files}
-        for steps, context in zip(self.views.values(), contexts, strict=True) if files else ():
+        windows: dict[str, list[Array]] = {name: [] for name in _undecoded(batch, contexts[0].schema)}
+        for steps, context in zip(self.views.values(), contexts, strict=True) if windows else ():
             if steps and isinstance(steps[0], Windowed) and steps[0].takes_files:
                 axes, _, drawn = steps[0].draw(batch, context.for_step(0))
                 for name in windows.keys() & axes.keys():
@@ -91,6 +88,12 @@ class Views(SampleStep):
             renamed = [_field_in(view, field, names[0], fields) for field in fields.values()]
             made.append({field.name: field for field in renamed})
         return _in_place_of(names, schema, made)
+
+
+def _undecoded(batch: Batch, schema: Schema) -> list[str]:
+    """The columns of files, but for masks: a crop may look at the whole of one to choose its place."""
+    files = [name for name, column in batch.items() if isinstance(column, Pending) and column.is_undecoded]
+    return [name for name in files if not targets.is_mask(schema, name)]
 
 
 def _copied(batch: Batch, steps: Sequence[Transform], schema: Schema) -> Batch:
