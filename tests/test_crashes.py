@@ -153,7 +153,7 @@ def test_a_finished_destination(src, dst):
     for flags in ([], ["--overwrite", "--verify", "--workers", 2]):
         result = dsferry("convert", path, dst, *flags)
         assert result.code == 0 and "up to date" in result.out
-    assert "other options. Pass --overwrite" in dsferry("convert", path, dst, "--to", "lmdb").err
+    assert "other options (--to). Pass --overwrite" in dsferry("convert", path, dst, "--to", "lmdb").err
     assert {file: file.stat().st_mtime_ns for file in dst.rglob("*")} == before
     (dst / "train/label-00000.bin").write_bytes(bytes(8 * COUNT))
     assert not converted(path, dst, overwrite=True).up_to_date and state(dst) == 0

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from convert.options import Options
+from convert.declarations import DECLARATIONS
+from convert.options import Options, flag
 from convert.publish import commit
 from convert.publish.destination import Destination
 from convert.sources.origin import Origin
@@ -17,7 +18,7 @@ def is_current(destination: Destination, origin: Origin, options: Options) -> bo
         return False
     instead = ""
     if existing.options != options.recorded():
-        problem = "was made with other options"
+        problem = f"was made with other options ({_differing_flags(existing.options, options.recorded())})"
     elif existing.source.get("class_list") != origin.classes_stamp:
         problem = "was made with other --classes"
     elif existing.source.get("stamp") != origin.stamp(existing.source.get("linked", ())):
@@ -39,6 +40,12 @@ def is_current(destination: Destination, origin: Origin, options: Options) -> bo
     if not options.overwrite:
         raise DatasetError(f"{destination.root}: the dataset here {problem}. Pass --overwrite to replace it{instead}.")
     return False
+
+
+def _differing_flags(ours: dict[str, Any], theirs: dict[str, Any]) -> str:
+    """A manifest from a later release may record options that this one lacks."""
+    names = [name for name in theirs | ours if ours.get(name) != theirs.get(name)]
+    return ", ".join(flag(name) if name in DECLARATIONS else repr(name) for name in names)
 
 
 def _is_read_alike(stored: dict[str, Any], origin: Origin, options: Options) -> bool:
