@@ -85,6 +85,11 @@ class Options(Declared):
         return "the recipe given" if self.recipe_is_text else self.recipe
 
     @property
+    def map_name(self) -> str:
+        """Without its module. The stamp of a function's code is that of its files, which may hold several."""
+        return self.map.rpartition(":")[2] if isinstance(self.map, str) else ""
+
+    @property
     def tables(self) -> tuple[str, ...]:
         return tuple(location for location in self.labels if location != "none")
 

@@ -1,12 +1,14 @@
 """Merging datasets, --labels on a converted one, and --classes."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
 
 import convert
 import readers
-from tests.support import converted, dsferry, encode, h5, load, pixels, refusal, stored_samples, write
+from tests.support import converted, dsferry, encode, h5, load, need, pixels, refusal, stored_samples, write
 
 
 def pictures(folder, *names):
@@ -164,3 +166,25 @@ def test_attributes_that_differ_get_a_warning(tmp_path):
         converted(tmp_path / f"{unit}.h5", tmp_path / unit)
     loaded = load([tmp_path / "mm", tmp_path / "cm"])
     assert "attributes 'unit';" in loaded.warnings and loaded.datasets["train"].attributes["unit"] == "mm"
+
+
+def test_as_many_ids_as_classes_are_still_ids(dst, tmp_path):
+    arrow, parquet = need("pyarrow"), need("pyarrow.parquet")
+    tags = {"_type": "Sequence", "feature": {"_type": "ClassLabel", "names": ["a", "b", "c"]}}
+    table = arrow.table({"image": [encode(pixels(0))], "tags": [[2, 2, 0]]})
+    metadata = {"huggingface": json.dumps({"info": {"features": {"tags": tags}}})}
+    parquet.write_table(table.replace_schema_metadata(metadata), tmp_path / "a.parquet")
+    converted(tmp_path / "a.parquet", dst, resize=4)
+    names = write(tmp_path, {"names.txt": "c\nb\na\n"}) / "names.txt"
+    for source in (tmp_path / "a.parquet", dst):
+        assert load(source, classes=names)["train"]["tags"][0].tolist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize(("name", "text"), [("n.txt", "1 cat\n2 dog\n3 eel\n"), ("n.csv", "id,name\n1,cat\n2,dog\n")])
+def test_a_list_that_counts_from_1_does_not_shift_numbers(src, tmp_path, name, text):
+    names, source = write(tmp_path, {name: text}) / name, [{"x": 0.5, "label": 1}]
+    assert "If label 1 is 'cat'" in refusal(source, classes=names)
+    assert load(pictures(src, "cat/1.png", "dog/2.png"), classes=names)["train"]["label"] == [0, 1]
+    names.write_text(text + ("0 unused\n" if name == "n.txt" else "0,unused\n"))
+    loaded = load(source, classes=names)
+    assert loaded.datasets["train"].classes[loaded["train"]["label"][0]] == "cat"

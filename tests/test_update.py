@@ -368,3 +368,17 @@ def test_a_new_recipe_settles_what_the_stored_flags_did(src, dst, tmp_path, tabl
     recipe = dsferry("inspect", src, "--labels", tmp_path / table, "--label-column=b", "--recipe").out
     updated(dst, recipe=recipe, allow_removal=True)
     assert [sample.label for sample in stored_samples(dst)] == ["q", "p"]
+
+
+def test_another_function_of_the_same_file_is_run_on_every_sample(src, dst, tmp_path):
+    code = "".join(f"def by_{n}(sample):\n    return sample | {{'n': {n}}}\n" for n in (1, 2))
+    file = write(tmp_path, {"two.py": code}) / "two.py"
+    converted(photos(src, range(4)), dst, map=f"{file}:by_1")
+    assert updated(dst, map=f"{file}:by_2") == {"changed": 4}
+    assert readers.open(dst).column("n").tolist() == [2] * 4
+
+
+def test_verify_makes_no_scratch_folder_in_the_source(src, dst):
+    converted(photos(src, range(2)), dst)
+    assert "inside the source" in dsferry("verify", dst, "--source", src, "--scratch", src / "tmp").err
+    assert not (src / "tmp").exists()

@@ -127,7 +127,7 @@ class _Survey:
 
     def run(self) -> Surveyed:
         lineage, skipped, losses = self._lineage, list[Skipped](), Losses()
-        versions = sample_versions(lineage.samples, self._setting.code)
+        versions = sample_versions(lineage.samples, self._setting.code, self._setting.options)
         if self._trusts_versions:
             self._places = Lookup(lineage.versions).places(versions)
             self._digests = lineage.digests[self._places]

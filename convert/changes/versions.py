@@ -11,6 +11,7 @@ import numpy as np
 
 from convert import __version__
 from convert.changes.pairing import text_hash
+from convert.options import Options
 from convert.shards.written import Written
 from convert.values.columns import Bad, Column, Split
 from readers.digests import bytes_digest, value_digests
@@ -23,14 +24,14 @@ _AT_ONCE = 1 << 14
 _SMALL_BYTES = 4096
 
 
-def sample_versions(split: Split, code: str) -> Array:
+def sample_versions(split: Split, code: str, options: Options) -> Array:
     """0 where it is not known. `code` stands for the --map function."""
     # Class ids can be renumbered with no change to any file.
     listed = [None if field.classes else column.versions() for field, column in split.entries()]
     others = [field for field, own in zip(split.fields, listed, strict=True) if own is None]
     if len(others) == len(listed) or not all(map(_is_small, others)):
         return np.broadcast_to(np.uint64(0), len(split))
-    versions = np.full(len(split), text_hash(f"{__version__} {code}"), np.uint64)
+    versions = np.full(len(split), text_hash(f"{__version__} {code} {options.map_name}"), np.uint64)
     is_known = np.ones(len(split), bool)
     for (field, column), own in zip(split.entries(), listed, strict=True):
         hashes = _read_hashes(column) if own is None else own
@@ -63,7 +64,7 @@ def _hash(value: object) -> int:
 
 def of_conversion(written: Written, code: str) -> dict[str, bytes]:
     """The file that holds the versions of the samples that were written, by its path."""
-    found = [sample_versions(plan.samples, code) for plan in written.plans]
+    found = [sample_versions(plan.samples, code, plan.preparation.options) for plan in written.plans]
     if not any(versions.any() for versions in found):
         return {}
     return as_file(versions[written.positions(plan)] for versions, plan in zip(found, written.plans, strict=True))

@@ -12,6 +12,7 @@ from convert.prepare.log import BatchLog, Losses
 from convert.prepare.pictures import Described, ImageFile
 from convert.prepare.rich import RichFile
 from convert.reports import Skipped
+from convert.values.classes import as_id_list, is_multi_hot
 from convert.values.columns import Split, pick
 from convert.values.fields import as_stored, filled_out, formed_as, widen_all, with_sound_roles
 from readers.images import ImageError
@@ -182,7 +183,8 @@ def _as_stored(item: Field, value: Any, is_picture: bool) -> tuple[Field, Any]:
     elif item.kind == "text":
         value = value.encode()
     elif isinstance(value, np.ndarray) and item.kind == "array":
-        item = replace(item, dtype=value.dtype.name, shape=value.shape)
+        tight = replace(item, dtype=value.dtype.name, shape=value.shape)
+        item = tight if is_multi_hot(item) else as_id_list(tight)
     if checks.is_too_large(value):
         raise ImageError(checks.too_large(item))
     return item, value

@@ -233,7 +233,8 @@ class Origin:
         except DatasetError:
             return None
         versions = [tree.version() for tree in trees]
-        facts = (__version__, self._function, list(self._parts), [stamp for _, stamp in self._spooled.values()])
+        spooled = [stamp for _, stamp in self._spooled.values()]
+        facts = (__version__, self._function, self.options.map_name, list(self._parts), spooled)
         return None if None in versions else bytes_digest(ascii((facts, versions)).encode())
 
     def has_changed(self) -> bool:

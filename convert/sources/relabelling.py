@@ -29,13 +29,13 @@ def _blobs(location: str, scratch: str) -> list[Blob]:
     return tree.seekable(list(tree.paths()))
 
 
-def class_list(options: Options, scratch: str) -> tuple[str, ...]:
+def class_list(options: Options, scratch: str) -> dict[int, str]:
     if not options.classes:
-        return ()
-    from convert.sources.tables.class_lists import read_class_names  # slow to load, and seldom needed
+        return {}
+    from convert.sources.tables.class_lists import read_numbered_classes  # slow to load, and seldom needed
 
     blobs = _blobs(options.classes, scratch)
-    if len(blobs) != 1 or not (names := read_class_names(blobs[0], options.encoding)):
+    if len(blobs) != 1 or not (names := read_numbered_classes(blobs[0], options.encoding)):
         raise DatasetError(f"{options.classes}: --classes takes one file, with a class name on each line.")
     return names
 
@@ -47,9 +47,14 @@ def _labelled_field(splits: Sequence[Split], flag: str) -> Field:
     raise DatasetError(f"{flag} needs a field of labels, and there is none. Name one with --field NAME:label=SOURCE.")
 
 
-def with_listed_classes(source: Source, names: tuple[str, ...], where: str) -> Source:
+def with_listed_classes(source: Source, numbered: dict[int, str], where: str) -> Source:
     field = _labelled_field(list(source.splits.values()), "--classes")
-    own = classes_of(source.splits).get(field.name, [])
+    names, own = tuple(numbered.values()), classes_of(source.splits).get(field.name, [])
+    if not own and 0 not in numbered:
+        raise DatasetError(
+            f"{where}: counts from 1, and the labels are plain numbers. If label 1 is {names[0]!r}, add a class 0 "
+            "to the list. If label 0 is, number the list from 0."
+        )
     first_words = tuple(name.split()[0] for name in names)
     if own and not set(own) & set(names) and set(own) <= set(first_words):
         names = first_words  # as in `n01440764 tench, Tinca tinca`

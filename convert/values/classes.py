@@ -23,6 +23,11 @@ def is_multi_hot(field: Field) -> bool:
     return field.classes is not None and field.shape == (len(field.classes),)
 
 
+def as_id_list(field: Field) -> Field:
+    """A field of class ids, in a shape that is not taken for a place for each class."""
+    return replace(field, shape=(None,)) if is_multi_hot(field) else field
+
+
 def classes_of(splits: Mapping[str, Split]) -> dict[str, list[str]]:
     return {field.name: list(field.classes) for split in splits.values() for field in split.fields if field.classes}
 

@@ -16,7 +16,7 @@ from convert.reports import Problem, VerifyReport, record
 from convert.sources.doubt import DoubtError
 from convert.sources.origin import Origin
 from convert.sources.recipe import RecipeError
-from convert.sources.spec import SourceSpec
+from convert.sources.spec import SourceSpec, refuse_overlap
 from readers.errors import DamagedError, DatasetError, storage_error
 from readers.manifest import NAME, Manifest
 from readers.storage.store import Store
@@ -54,6 +54,7 @@ def verify_with(
     except DamagedError:
         return check_dataset(dst, None, observer)
     manifest, options = store.manifest, stored_options(store, given | {"on_error": "skip"})
+    refuse_overlap(source, None, options.scratch)
     recipe, classes = manifest.source.get("recipe"), manifest.source.get("classes")
     try:
         with scratch_space(options.scratch) as folder:

@@ -13,7 +13,8 @@ import numpy as np
 
 from convert.sources.containers.stored import Container, records
 from convert.sources.files.blobs import Blob
-from convert.values.columns import Bad, Column, Converted, Entry, image_files, label
+from convert.values.classes import as_id_list
+from convert.values.columns import Bad, Column, Converted, Entry, first_few, image_files, label
 from convert.values.conversions import each
 from convert.values.image_headers import image_type
 from readers.errors import DatasetError, storage_error
@@ -203,10 +204,6 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _few(column: Column) -> list[Any]:
-    return [value for value in column.read(np.arange(min(len(column), 8))) if not isinstance(value, Bad)]
-
-
 def _feature_type(feature: Any) -> tuple[Any, tuple[str, ...] | None]:
     """What Hugging Face calls a column's innermost values, and their class names."""
     while inner := feature[:1] if isinstance(feature, list) else isinstance(feature, dict) and feature.get("feature"):
@@ -224,7 +221,7 @@ def _entry(name: str, stated: Any, column: Column, feature: Any) -> Entry:
         return Field(name, "text"), Converted(column, partial(each, str))
     if _is_file(kind) or _is_a(kind, *_BINARIES):
         column = Converted(column, partial(each, _image_bytes)) if _is_file(kind) else column
-        are_pictures = meaning == "Image" or any(map(image_type, _few(column)))
+        are_pictures = meaning == "Image" or any(map(image_type, first_few(column)))
         return image_files(name) if are_pictures else Field(name, "bytes"), column
     if meaning == "ClassLabel" and _is_a(kind, "integer"):
         return label(name, classes), column
@@ -248,7 +245,7 @@ def _numbers(name: str, stated: Any, kind: Any, column: Column, classes: tuple[s
     dtype, shape = np.dtype(kind.to_pandas_dtype()).name, getattr(stated, "shape", None)
     tensor = (shape, getattr(stated, "permutation", None)) if shape and all(shape) else (None, None)
     column = Converted(column, partial(each, partial(_array, dtype, rank, *tensor)))
-    first = next(iter(_few(column)), None)
+    first = next(iter(first_few(column)), None)
     # The first row's shape is a guess, which planning widens if others differ. One number would pass for a label.
     guess = (None,) * rank if first is None or (varies and first.size == 1) else first.shape
-    return Field(name, "array", dtype, guess, classes=classes), column
+    return as_id_list(Field(name, "array", dtype, guess, classes=classes)), column

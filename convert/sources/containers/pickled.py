@@ -18,7 +18,7 @@ import numpy as np
 from convert.sources.containers import pickles
 from convert.sources.containers.flat import Flat
 from convert.sources.containers.loose import Numbers, held, stacked, texts, unreadable
-from convert.sources.containers.pickles import PickleError
+from convert.sources.containers.pickles import DamagedPickleError, PickleError
 from convert.sources.containers.stored import Container, Stored, records
 from convert.sources.files.blobs import Blob
 from convert.sources.files.scratch import new_file
@@ -37,7 +37,7 @@ def open_container(blob: Blob, scratch: str) -> Container:
     try:
         return unpickled(blob, 0, "", scratch)
     except PickleError as error:
-        remedy = "Download it again" if "damaged" in str(error) or "cut short" in str(error) else _REMEDY
+        remedy = "Download it again" if isinstance(error, DamagedPickleError) else _REMEDY
         raise DatasetError(f"{blob.name}: the pickle cannot be read: {error}. {remedy}.") from None
 
 
@@ -88,7 +88,7 @@ class _Values:
         try:
             return self._of_call(value, depth)
         except (AttributeError, IndexError, OverflowError, TypeError, ValueError, struct.error) as error:
-            return error if isinstance(error, PickleError) else PickleError("it is damaged")
+            return error if isinstance(error, PickleError) else DamagedPickleError("it is damaged")
 
     def _of_call(self, value: Any, depth: int) -> Any:
         array = pickles.as_array(value, self.data)

@@ -36,6 +36,10 @@ class PickleError(ValueError):
     pass
 
 
+class DamagedPickleError(PickleError):
+    """Python could not load it either."""
+
+
 @dataclass(frozen=True)
 class Span:
     """A long byte string in the file. With `is_text`, it is UTF-8 text."""
@@ -71,7 +75,7 @@ def parse(data: Any, start: int = 0) -> Any:
     except PickleError:
         raise
     except (IndexError, KeyError, TypeError, AttributeError, ValueError, struct.error):
-        raise PickleError("it is cut short or damaged") from None
+        raise DamagedPickleError("it is cut short or damaged") from None
 
 
 def _run(data: Any, position: int) -> Any:
@@ -114,7 +118,7 @@ def _run(data: Any, position: int) -> Any:
 
 def _string(data: Any, start: int, end: int, is_text: bool) -> Any:
     if end > len(data):
-        raise PickleError("it is cut short")
+        raise DamagedPickleError("it is cut short")
     if end - start >= _LONG:
         return Span(start, end - start, is_text)
     return data[start:end].decode() if is_text else data[start:end]
@@ -139,7 +143,7 @@ def _rare(stack: list[Any], code: int, data: Any, position: int) -> int:
 
 def _name(module: Any, name: Any) -> Call:
     if not isinstance(module, str) or not isinstance(name, str):
-        raise PickleError("it is damaged")
+        raise DamagedPickleError("it is damaged")
     if not ((_NUMPY.fullmatch(module) and name in _ALLOWED) or f"{module}.{name}" in _PLAIN):
         raise PickleError(
             f"it holds a Python object ({f'{module}.{name}'[:80]!r}), and dsferry never runs a pickle's code"
@@ -237,7 +241,7 @@ def as_list(value: Any, data: Any) -> list[Any]:
     if array := as_array(value, data):
         items = np.frombuffer(as_bytes(array.data, data), array.dtype)
         if has_invalid_text(items):
-            raise PickleError("its text is damaged")
+            raise DamagedPickleError("its text is damaged")
         return items.tolist()
     if isinstance(value, Call) and value.name == "_reconstruct":  # an array of objects
         value = value.state[-1]

@@ -22,6 +22,7 @@ from convert.sources.containers.stored import Container, Stored, records
 from convert.sources.containers.tfds import Declared, class_files, declared
 from convert.sources.containers.tfrecord_framing import examples, is_tfrecord, not_examples, uncompressed
 from convert.sources.files.blobs import Blob
+from convert.values.classes import as_id_list
 from convert.values.columns import Bad, Column, image_files, label
 from convert.values.conversions import as_text
 from convert.values.image_headers import image_type
@@ -120,7 +121,7 @@ def _as_declared(name: str, known: Declared, classes: Mapping[str, bytes]) -> tu
     lines = classes.get(known.class_file or "", b"").decode(errors="replace").split("\n")
     names = tuple(filter(None, map(str.strip, lines))) or None
     is_label = known.kind == "label" and not known.shape
-    item = label(name, names) if is_label else Field(name, "array", known.dtype, known.shape, classes=names)
+    item = label(name, names) if is_label else as_id_list(Field(name, "array", known.dtype, known.shape, classes=names))
     return item, partial(_unpacked, known) if known.packing else partial(_numbers, str(known.dtype), known.shape)
 
 

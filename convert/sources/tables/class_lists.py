@@ -114,23 +114,27 @@ def _listed_in_json(blob: Blob, data: bytes, encoding: str | None) -> tuple[str,
     return tuple(names.get(number, str(number)) for number in range(max(names) + 1))
 
 
-def _listed_in_table(legend: Legend) -> tuple[str, ...]:
+def _listed_in_table(legend: Legend) -> dict[int, str]:
     """The names in the order of a column of ids, or else as they stand."""
     if all(len(row) == 1 for row in legend.rows):
-        return tuple(row[0] for row in legend.rows)
+        return dict(enumerate(row[0] for row in legend.rows))
     if not (names := legend.by_id({0}) or legend.by_id({1})):
         raise TableError("it needs a column of different names, and its ids must begin at 0 or 1")
-    return tuple(names.get(number, str(number)) for number in range(min(names), max(names) + 1))
+    return {number: names.get(number, str(number)) for number in range(min(names), max(names) + 1)}
 
 
 def read_class_names(blob: Blob, encoding: str | None) -> tuple[str, ...]:
-    """A labelling tool's own list, a table, or a name on each line, perhaps after the line's number."""
+    return tuple(read_numbered_classes(blob, encoding).values())
+
+
+def read_numbered_classes(blob: Blob, encoding: str | None) -> dict[int, str]:
+    """A labelling tool's own list, a table, or a name on each line, perhaps after its number. It counts from 0 or 1."""
     try:
         data = blob.read()
         if names := annotations.class_names(blob.name, data):
-            return names
+            return dict(enumerate(names))
         if suffix(blob.name) == ".json":
-            return _listed_in_json(blob, data, encoding)
+            return dict(enumerate(_listed_in_json(blob, data, encoding)))
         if suffix(blob.name) in (".csv", ".tsv"):
             return _listed_in_table(read_legend(blob, encoding))
         lines = [line.strip() for line in decode(data, encoding)[0].splitlines() if line.strip()]
@@ -140,4 +144,4 @@ def read_class_names(blob: Blob, encoding: str | None) -> tuple[str, ...]:
     numbered.sort(key=lambda match: int(match[1]))
     numbers = [int(match[1]) for match in numbered]
     counts = numbers in (list(range(len(lines))), list(range(1, len(lines) + 1)))
-    return tuple(match[2] for match in numbered) if counts else tuple(lines)
+    return {int(match[1]): match[2] for match in numbered} if counts else dict(enumerate(lines))
