@@ -81,8 +81,8 @@ def _copy(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> li
 
 def _inner_copies(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
     """`train/train` with what `train` holds. A class such as `cat/cat` keeps its copies, as in torchvision."""
-    pairs = [(top, join(top, top)) for top, own in tops.items() if top and top in own and len(own) > 1]
-    pairs = [(top, inner) for top, inner in pairs if splits.in_name(top) or words.is_image(top)]
+    nested = [top for top, own in tops.items() if top in own and len(own) > 1]
+    pairs = [(top, join(top, top)) for top in nested if splits.in_name(top) or words.is_image(top)]
     if "" in tops and len(tops) == 2:
         pairs += [("", top) for top in tops if top]
     found = sorted(inner for outer, inner in pairs if _is_copy(inventory, files, outer, inner))
