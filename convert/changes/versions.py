@@ -13,7 +13,7 @@ from convert import __version__
 from convert.changes.pairing import text_hash
 from convert.options import Options
 from convert.shards.written import Written
-from convert.values.columns import Bad, Column, Split
+from convert.values.columns import Bad, Column, Split, in_batches
 from readers.digests import bytes_digest, value_digests
 from readers.loading.hashing import mix
 from readers.schema import Array, Field, Values
@@ -48,8 +48,7 @@ def _is_small(field: Field) -> bool:
 
 
 def _read_hashes(column: Column) -> Array:
-    firsts = range(0, len(column), _AT_ONCE)
-    return np.concatenate([_hashes(column.read(np.arange(at, min(at + _AT_ONCE, len(column))))) for at in firsts])
+    return np.concatenate([_hashes(values) for values in in_batches(column, _AT_ONCE)])
 
 
 def _hashes(values: Values) -> Array:

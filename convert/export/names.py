@@ -1,9 +1,9 @@
 """File names from users' text: inside their folder, valid on every system, and distinct in any letter case."""
 
 import re
-import unicodedata
 
 from convert.sources.files.tree import is_junk
+from convert.values.names import composed
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f\\/:*?"<>|%#\ud800-\udfff]')
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|__", re.IGNORECASE)
@@ -11,7 +11,7 @@ _MOST_BYTES = 150
 
 
 def _safe(text: str) -> str:
-    name = _UNSAFE.sub("_", unicodedata.normalize("NFC", text))
+    name = _UNSAFE.sub("_", composed(text))
     name = name.encode()[:_MOST_BYTES].decode(errors="ignore").strip().strip(". ")
     return f"x{name}" if not name or is_junk(name) or _RESERVED.match(name) else name
 

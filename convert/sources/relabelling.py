@@ -19,6 +19,7 @@ from convert.sources.tables.table import Table, TableError
 from convert.values import labels, words
 from convert.values.classes import classes_of, extended, with_classes
 from convert.values.columns import InMemory, Source, Split, read_all
+from convert.values.names import composed, grouped
 from readers.errors import DatasetError
 from readers.schema import Field, label_field
 from readers.text import counted, listed
@@ -96,10 +97,7 @@ class _Fixes:
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for sample, name in enumerate(self._names):
-            found.setdefault(name, []).append(sample)
-        return found
+        return grouped(self._names)
 
     def read(self, blob: Blob, scratch: str) -> None:
         from convert.sources.guess import dialects  # slow to load, and seldom needed
@@ -152,8 +150,8 @@ class _Fixes:
         """A class's name, in any letter case; or else an id; or else a new class."""
         if label in self._classes:
             return self._classes.index(label)
-        folded = labels.composed(label).casefold()
-        alike = [at for at, name in enumerate(self._classes) if labels.composed(name).casefold() == folded]
+        folded = composed(label).casefold()
+        alike = [at for at, name in enumerate(self._classes) if composed(name).casefold() == folded]
         if len(alike) == 1:
             return alike[0]
         if not cells.present([label]):

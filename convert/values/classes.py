@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from convert.values import labels
-from convert.values.columns import Bad, Column, Concatenated, Converted, Entry, Source, Split
+from convert.values.columns import Column, Concatenated, Converted, Entry, Source, Split, in_batches, without_bad
 from convert.values.conversions import each
+from convert.values.names import composed
 from readers.errors import DatasetError
 from readers.schema import Array, Field, Values
 from readers.text import listed
@@ -34,8 +35,8 @@ def classes_of(splits: Mapping[str, Split]) -> dict[str, list[str]]:
 
 def extended(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
     """`known`, and after them those of `names` that are new."""
-    there = set(map(labels.composed, known))
-    return (*known, *(name for name in names if labels.composed(name) not in there))
+    there = set(map(composed, known))
+    return (*known, *(name for name in names if composed(name) not in there))
 
 
 def with_classes(source: Source, known: Classes) -> Source:
@@ -94,16 +95,14 @@ def with_more_classes(field: Field, classes: tuple[str, ...]) -> Field:
 
 
 def _places(names: Sequence[str], classes: Sequence[str]) -> Array:
-    places = {labels.composed(name): at for at, name in reversed(list(enumerate(classes)))}
-    return np.array([places[labels.composed(name)] for name in names], np.int64)
+    places = {composed(name): at for at, name in reversed(list(enumerate(classes)))}
+    return np.array([places[composed(name)] for name in names], np.int64)
 
 
 def _numbers_in(column: Column) -> Array:
     found = np.empty(0, np.int64)
-    for first in range(0, len(column), 1 << 16):
-        values = column.read(np.arange(first, min(first + (1 << 16), len(column))))
-        good = [value for value in values if not isinstance(value, Bad)] if isinstance(values, list) else values
-        found = np.union1d(found, np.asarray(good, np.int64))
+    for values in in_batches(column, 1 << 16):
+        found = np.union1d(found, np.asarray(without_bad(values), np.int64))
     return found
 
 

@@ -1,7 +1,7 @@
 """What every source is turned into: splits of named columns that can be read by index."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -243,9 +243,16 @@ def pick(values: Values, indices: Indices) -> Values:
     return [values[index] for index in indices.tolist()] if isinstance(values, list) else values[indices]
 
 
+def in_batches(column: Column, size: int = 4096) -> Iterator[Values]:
+    return (column.read(np.arange(at, min(at + size, len(column)))) for at in range(0, len(column), size))
+
+
 def read_all(column: Column) -> list[Any]:
-    batches = (np.arange(first, min(first + 4096, len(column))) for first in range(0, len(column), 4096))
-    return [value for indices in batches for value in column.read(indices)]
+    return [value for values in in_batches(column) for value in values]
+
+
+def without_bad(values: Values) -> Values:
+    return [value for value in values if not isinstance(value, Bad)] if isinstance(values, list) else values
 
 
 def first_few(column: Column, count: int = 8) -> list[Any]:

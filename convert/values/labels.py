@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from convert.values.names import composed
 from readers.errors import DatasetError
 from readers.text import listed
 
@@ -40,11 +41,6 @@ def integer_ids(names: Iterable[str]) -> dict[str, int] | None:
             return None
     unique = len(set(map(int, digits.values()))) == len(set(digits.values()))
     return {name: int(text) for name, text in digits.items()} if unique else None
-
-
-def composed(text: str) -> str:
-    """macOS spells accents apart from their letters, so the same name can arrive in two forms."""
-    return unicodedata.normalize("NFC", text)
 
 
 def encode(told: set[str], known: set[str]) -> Encoding:

@@ -1,7 +1,8 @@
-"""Taking paths apart, and putting names in order."""
+"""Taking paths apart, and comparing, grouping and ordering names."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
@@ -43,3 +44,15 @@ def join(folder: str, name: str) -> str:
 def as_key(path: str) -> str:
     """A file name as valid text. Bytes that are not UTF-8 are spelled out, as in `\\xe9`."""
     return path if path.isascii() else path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def composed(text: str) -> str:
+    """macOS spells accents apart from their letters, so the same name can arrive in two forms."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def grouped(keys: Sequence[Any]) -> dict[Any, list[int]]:
+    groups: dict[Any, list[int]] = {}
+    for index, key in enumerate(keys):
+        groups.setdefault(key, []).append(index)
+    return groups

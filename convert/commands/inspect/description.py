@@ -18,7 +18,7 @@ from convert.shards.plan import SplitPlan, make_plan
 from convert.sources.doubt import DoubtError
 from convert.sources.origin import Origin
 from convert.sources.spec import SourceSpec, refuse_overlap
-from convert.values.columns import Bad
+from convert.values.columns import Bad, in_batches, without_bad
 from readers.errors import DatasetError, StorageError, storage_error
 from readers.schema import Field, label_field
 from readers.storage.store import Store
@@ -171,11 +171,8 @@ def _describe(plan: SplitPlan) -> SplitDescription:
     if item is None or column is None:
         return SplitDescription(len(plan.samples), plan.size, plan.preparation.fields, None, 0, _examples(plan))
     ids: Counter[int] = Counter(dict.fromkeys(range(len(item.classes or ())), 0))
-    for first in range(0, len(column), 4096):
-        values = column.read(np.arange(first, min(first + 4096, len(column))))
-        ids.update(
-            values.tolist() if isinstance(values, np.ndarray) else (int(v) for v in values if not isinstance(v, Bad))
-        )
+    for values in in_batches(column):
+        ids.update(np.asarray(without_bad(values), np.int64).tolist())
     counts: Counter[str] = Counter()
     for number in sorted(ids):
         counts[snippets.class_name(item, number)] += ids[number]

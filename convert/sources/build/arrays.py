@@ -10,7 +10,7 @@ import numpy as np
 
 from convert.sources.recipe import FieldSpec, RecipeError
 from convert.values import labels
-from convert.values.columns import Bad, Column, Converted, Entry, image_files, label
+from convert.values.columns import Bad, Column, Converted, Entry, image_files, in_batches, label, without_bad
 from convert.values.conversions import as_bytes, as_text, each
 from convert.values.fields import has_shape_of
 from readers.schema import DTYPES, PICTURE_KINDS, Field, Role, Values, is_picture_shape
@@ -68,10 +68,7 @@ def _with_role(field: Field, role: str) -> Field:
 
 
 def _expect_classes_cover(column: Column, name: str, classes: Sequence[str], first: int) -> None:
-    for start in range(0, len(column), 1 << 16):
-        ids = column.read(np.arange(start, min(start + (1 << 16), len(column))))
-        if isinstance(ids, list):
-            ids = [value for value in ids if not isinstance(value, Bad)]
+    for ids in map(without_bad, in_batches(column, 1 << 16)):
         if len(ids):
             labels.expect_in_range(int(np.min(ids)), int(np.max(ids)), classes, f"the field {name!r}", first)
 

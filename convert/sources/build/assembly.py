@@ -9,7 +9,7 @@ from convert.sources.build import metadata
 from convert.sources.build.dealing import deal
 from convert.sources.build.fields import settle
 from convert.sources.build.gathering import Gathered, gather
-from convert.sources.build.items import Matched, and_others, grouped, mapped, texts
+from convert.sources.build.items import Matched, and_others, mapped, texts
 from convert.sources.build.joins import Orphan
 from convert.sources.build.splits import Entries
 from convert.sources.containers.dataset import open_dataset
@@ -22,7 +22,7 @@ from convert.sources.tables.table import cell_of
 from convert.values.columns import Bad, Coded, Concatenated, InMemory, Source, Split, read_all
 from convert.values.conversions import each
 from convert.values.labels import near_twins
-from convert.values.names import parent
+from convert.values.names import grouped, parent
 from readers.text import counted
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from convert.sources.build.gathering import Gathered
-from convert.sources.build.items import Share, and_others, grouped
+from convert.sources.build.items import Share, and_others
 from convert.sources.build.joins import Joined
 from convert.sources.build.splits import Entries, fields_of
 from convert.sources.files.blobs import Files
 from convert.sources.recipe import Recipe, RecipeError
 from convert.values.columns import Bad, Coded, InMemory, read_all
-from convert.values.names import in_split_order
+from convert.values.names import grouped, in_split_order
 from readers.errors import DatasetError
 from readers.schema import Array, Indices
 from readers.text import counted, listed

@@ -1,6 +1,5 @@
 """What a rule matches, and those items as columns."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -19,7 +18,7 @@ from convert.sources.recipe_text import nearest
 from convert.sources.tables.table import cell_of
 from convert.values.columns import Bad, Coded, Column, Converted, Entry, InMemory, image_files
 from convert.values.conversions import as_text, each
-from convert.values.names import parent
+from convert.values.names import grouped, parent
 from readers.schema import Array, Field, Indices, Values
 
 _DEFAULT_FIELDS = {"picture": "image", "array": "data", "file": "text"}
@@ -236,10 +235,3 @@ def marked(flags: Array, at: Indices) -> Array:
 
 def and_others(count: int) -> str:
     return f", and likewise {count - 1:,} more" if count > 1 else ""
-
-
-def grouped(keys: Sequence[Any]) -> dict[Any, list[int]]:
-    groups: dict[Any, list[int]] = {}
-    for index, key in enumerate(keys):
-        groups.setdefault(key, []).append(index)
-    return groups

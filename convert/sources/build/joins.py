@@ -1,19 +1,18 @@
 """The `[[join]]` rules: which file or array belongs to which sample."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convert.sources.build.items import Matched, Share, grouped, texts
+from convert.sources.build.items import Matched, Share, texts
 from convert.sources.build.masks import Merged
 from convert.sources.build.samples import Samples
 from convert.sources.patterns import REST
 from convert.sources.recipe import RecipeError, Rule
 from convert.values.columns import Bad, Coded, Entry, InMemory
-from convert.values.names import as_key
+from convert.values.names import as_key, composed, grouped
 from readers.errors import DatasetError
 from readers.schema import Array, Indices
 from readers.text import counted, listed
@@ -50,7 +49,7 @@ class Joined:
 
 
 def comparable(value: Any) -> Any:
-    return value if not isinstance(value, str) or value.isascii() else unicodedata.normalize("NFC", value)
+    return composed(value) if isinstance(value, str) else value
 
 
 def as_id(text: Any) -> Any:

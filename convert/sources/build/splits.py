@@ -5,11 +5,12 @@ from functools import reduce
 
 import numpy as np
 
-from convert.sources.build.items import Share, grouped, marked
+from convert.sources.build.items import Share, marked
 from convert.sources.build.masks import Blanks
 from convert.sources.files.blobs import Files
 from convert.values.columns import Bad, Coded, Column, Concatenated, Converted, Entry, Runs, Selected
 from convert.values.fields import MismatchError, widen
+from convert.values.names import grouped
 from readers.errors import DatasetError
 from readers.schema import Array, Field, Indices
 

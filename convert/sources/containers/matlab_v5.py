@@ -52,7 +52,7 @@ def _elements(blob: Blob, order: str) -> Iterator[tuple[Blob, bool]]:
         while at < blob.size:
             file.seek(at)
             kind, size = struct.unpack(f"{order}II", file.read(8))
-            first, at = at + 8 * (kind == _COMPRESSED), at + 8 + size
+            first, at = at + 8 if kind == _COMPRESSED else at, at + 8 + size
             if at > blob.size or kind not in (_MATRIX, _COMPRESSED):
                 raise damaged(blob, "a variable is incomplete")
             yield blob._replace(start=(blob.start or 0) + first, size=at - first), kind == _COMPRESSED

@@ -40,8 +40,8 @@ _SIGNATURES = {
     "dicom": rb".{128}DICM",
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_HEAD_BYTES = 4096 + len(_HDF5)
+HDF5 = b"\x89HDF\r\n\x1a\n"
+_HEAD_BYTES = 4096 + len(HDF5)
 
 
 def sniff(path: str, blob: Blob) -> tuple[str, str | None]:
@@ -61,9 +61,9 @@ def sniff(path: str, blob: Blob) -> tuple[str, str | None]:
 
 
 def _has_long_user_block(blob: Blob) -> bool:
-    offsets = (1 << power for power in range(13, blob.size.bit_length()) if (1 << power) + len(_HDF5) <= blob.size)
+    offsets = (1 << power for power in range(13, blob.size.bit_length()) if (1 << power) + len(HDF5) <= blob.size)
     return not blob.zipped and any(
-        blob._replace(start=(blob.start or 0) + offset, size=len(_HDF5)).read() == _HDF5 for offset in offsets
+        blob._replace(start=(blob.start or 0) + offset, size=len(HDF5)).read() == HDF5 for offset in offsets
     )
 
 
@@ -80,7 +80,7 @@ def _type(name: str, head: bytes) -> str:
         return "lmdb"
     if found := _by_signature(head):
         return found
-    if any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
+    if any(head.startswith(HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
         return "hdf5"
     if name.endswith(".bin") and not impostor(head):
         return "binary"

@@ -10,7 +10,7 @@ from readers.errors import DatasetError
 from readers.schema import DTYPES, Shape
 
 
-class Declared(NamedTuple):
+class FeatureSpec(NamedTuple):
     """`kind` is label, image, array or other. `shape` begins with the lengths of the sequences that it lies in.
 
     `packing` is how the numbers are turned into bytes, if they are: bytes, zlib or png.
@@ -23,7 +23,7 @@ class Declared(NamedTuple):
     class_file: str | None = None
 
 
-def declared(features: bytes) -> dict[str, Declared]:
+def declared(features: bytes) -> dict[str, FeatureSpec]:
     try:
         return dict(_walk(json.loads(features), (), ()))
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
@@ -55,7 +55,7 @@ def _shape(sizes: Any) -> Shape:
     return tuple(None if size is None or int(size) < 0 else int(size) for size in sizes)
 
 
-def _walk(node: dict[str, Any], names: tuple[str, ...], lengths: Shape) -> Iterator[tuple[str, Declared]]:
+def _walk(node: dict[str, Any], names: tuple[str, ...], lengths: Shape) -> Iterator[tuple[str, FeatureSpec]]:
     (kind, body), path = _unwrapped(node), "/".join(names)
     dtype = body.get("dtype")
     if kind == "FeaturesDict":
@@ -65,14 +65,14 @@ def _walk(node: dict[str, Any], names: tuple[str, ...], lengths: Shape) -> Itera
         yield from _walk(body["feature"], names, lengths + _shape([body.get("length")]))
     elif kind == "ClassLabel":
         stem = "-".join(name.replace("/", ".") for name in names)
-        yield path, Declared("label", lengths, "int64", class_file=f"{stem}.labels.txt")
+        yield path, FeatureSpec("label", lengths, "int64", class_file=f"{stem}.labels.txt")
     elif kind == "BBoxFeature":
-        yield path, Declared("array", (*lengths, 4), "float32")
+        yield path, FeatureSpec("array", (*lengths, 4), "float32")
     elif kind == "Image" and dtype != "float32":
-        yield path, Declared("image", lengths)
+        yield path, FeatureSpec("image", lengths)
     elif kind in ("Image", "Tensor", "Scalar") and dtype in DTYPES:
         packing = "png" if kind == "Image" else str(body.get("encoding") or "none").lower()
         shape = lengths + _shape(body.get("shape", ()))
-        yield path, Declared("array", shape, np.dtype(dtype).name, None if packing == "none" else packing)
+        yield path, FeatureSpec("array", shape, np.dtype(dtype).name, None if packing == "none" else packing)
     else:
-        yield path, Declared("other", lengths)
+        yield path, FeatureSpec("other", lengths)

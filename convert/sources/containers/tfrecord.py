@@ -19,7 +19,7 @@ from PIL import Image
 
 from convert.sources.containers.flat import reporting
 from convert.sources.containers.stored import Container, Stored, records
-from convert.sources.containers.tfds import Declared, class_files, declared
+from convert.sources.containers.tfds import FeatureSpec, class_files, declared
 from convert.sources.containers.tfrecord_framing import examples, is_tfrecord, not_examples, uncompressed
 from convert.sources.files.blobs import Blob
 from convert.values.classes import as_id_list
@@ -102,7 +102,7 @@ def _item(blob: Blob, column: Callable[[str, Decode], Column], item: Field, deco
 
 
 def _plan(
-    name: str, seen: _Seen, total: int, known: Declared | None, classes: Mapping[str, bytes]
+    name: str, seen: _Seen, total: int, known: FeatureSpec | None, classes: Mapping[str, bytes]
 ) -> tuple[Field, Decode | str]:
     """A feature's field, and how to decode it or why that cannot be done."""
     if len(seen.kinds) > 1:
@@ -117,7 +117,7 @@ def _plan(
     return Field(name, "array", dtype, shape), partial(_numbers, dtype, shape)
 
 
-def _as_declared(name: str, known: Declared, classes: Mapping[str, bytes]) -> tuple[Field, Decode]:
+def _as_declared(name: str, known: FeatureSpec, classes: Mapping[str, bytes]) -> tuple[Field, Decode]:
     lines = classes.get(known.class_file or "", b"").decode(errors="replace").split("\n")
     names = tuple(filter(None, map(str.strip, lines))) or None
     is_label = known.kind == "label" and not known.shape
@@ -125,7 +125,7 @@ def _as_declared(name: str, known: Declared, classes: Mapping[str, bytes]) -> tu
     return item, partial(_unpacked, known) if known.packing else partial(_numbers, str(known.dtype), known.shape)
 
 
-def _strings(name: str, seen: _Seen, known: Declared | None) -> tuple[Field, Decode | str]:
+def _strings(name: str, seen: _Seen, known: FeatureSpec | None) -> tuple[Field, Decode | str]:
     if seen.counts != {1} or (known and known.shape):
         if not seen.text:
             return Field(name, "bytes"), "it is a list of files or of binary strings, and a field holds only one"
@@ -159,7 +159,7 @@ def _numbers(dtype: str, shape: Shape, values: Any) -> Any:
     return _shaped(np.array(values[:]).astype(dtype), shape)
 
 
-def _unpacked(known: Declared, values: Any) -> Array | Bad | None:
+def _unpacked(known: FeatureSpec, values: Any) -> Array | Bad | None:
     if not values and known.shape[:1] != (None,):
         return None
     if known.packing == "png":  # the four channels are the bytes of one float

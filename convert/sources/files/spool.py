@@ -7,7 +7,7 @@ import numpy as np
 
 from convert.sources.files.blobs import Blob, Ranges
 from convert.sources.files.scratch import new_file
-from convert.values.columns import Bad, Column, Converted
+from convert.values.columns import Bad, Column, Converted, in_batches
 from readers.digests import raw_bytes
 from readers.schema import DTYPES, Field, Values
 
@@ -68,7 +68,7 @@ def spool_column(column: Column, field: Field, scratch: str) -> Column:
     size = 16 if field.varying_axes else int(np.clip((4 << 20) // max(field.unit_bytes, 1), 1, 4096))
     with open(new_file(scratch), "wb") as file:
         spool = Spool(file)
-        for first in range(0, len(column), size):
-            for value in column.read(np.arange(first, min(first + size, len(column)))):
+        for values in in_batches(column, size):
+            for value in values:
                 spool.add(value)
     return spool.column()

@@ -1,11 +1,12 @@
 """Which columns of a plain table hold a box, and in what format."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Literal, cast
 
 import numpy as np
 
+from convert.sources.guess.columns import Columns
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.recipe import FieldSpec
 from convert.sources.tables import cells
@@ -14,7 +15,6 @@ from readers.schema import Array
 from readers.text import listed
 
 Form = Literal["xyxy", "xywh", "cxcywh"]
-Columns = Mapping[str, list[str]]
 _MEANINGS: dict[Form, str] = {
     "xyxy": "two corners",
     "xywh": "a corner and a size",

@@ -81,13 +81,18 @@ def _copy(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> li
 
 def _inner_copies(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:
     """`train/train` with what `train` holds. A class such as `cat/cat` keeps its copies, as in torchvision."""
+    found = sorted(inner for outer, inner in _nestings(tops) if _is_copy(inventory, files, outer, inner))
+    text = f"the files in {listed(found)} are copies of those one folder up"
+    return found if found and _leaves_out(Weight.OFFER, text, found, trail) else []
+
+
+def _nestings(tops: _Tops) -> list[tuple[str, str]]:
+    """Each folder that may hold a copy of itself, with that copy."""
     nested = [top for top, own in tops.items() if top in own and len(own) > 1]
     pairs = [(top, join(top, top)) for top in nested if splits.in_name(top) or words.is_image(top)]
     if "" in tops and len(tops) == 2:
         pairs += [("", top) for top in tops if top]
-    found = sorted(inner for outer, inner in pairs if _is_copy(inventory, files, outer, inner))
-    text = f"the files in {listed(found)} are copies of those one folder up"
-    return found if found and _leaves_out(Weight.OFFER, text, found, trail) else []
+    return pairs
 
 
 def _is_copy(inventory: Inventory, files: Folders, outer: str, inner: str) -> bool:

@@ -1,7 +1,6 @@
 """Files that are named alike, and how the names of two such families line up."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +8,9 @@ from functools import cached_property
 from typing import TypeVar
 
 from convert.sources.inventory import Folders
+from convert.sources.recipe import Rule
 from convert.values import words
-from convert.values.names import SPLITS, join, leaf, parent, stem
+from convert.values.names import SPLITS, composed, join, leaf, parent, stem
 
 _Item = TypeVar("_Item")
 _Sequence = TypeVar("_Sequence", str, list[str])
@@ -49,7 +49,7 @@ class Family:
 
     @cached_property
     def stems(self) -> list[str]:
-        return [unicodedata.normalize("NFC", stem(name)) for name in self.names]
+        return [composed(stem(name)) for name in self.names]
 
     @cached_property
     def ids(self) -> dict[str, str]:
@@ -101,6 +101,10 @@ class Pair:
         home, partner = (words.of(f"{own.folder} {own.prefix} {own.ending}") for own in (self.home, self.partner))
         said = words.of(self.role) or [word for word in partner if word not in home and word not in SPLITS]
         return tuple(dict.fromkeys(said))
+
+
+# Each pair, with the rule that joins its partner.
+Joins = list[tuple[Pair, Rule]]
 
 
 def aligned(home: Family, partner: Family, is_mask: bool = False) -> Pair:

@@ -8,7 +8,7 @@ from msgspec.structs import replace as edited
 
 from convert.sources.guess import extras, layout, pairs, sidecars, splits
 from convert.sources.guess.claims import generalise, merged
-from convert.sources.guess.families import Family, Pair, spelled_for
+from convert.sources.guess.families import Family, Joins, Pair, spelled_for
 from convert.sources.guess.folder_patterns import Speller
 from convert.sources.guess.keys import is_picture
 from convert.sources.guess.layout import Place
@@ -19,8 +19,6 @@ from convert.sources.recipe import Recipe, Rule
 from convert.values import words
 from convert.values.names import join, stem
 from readers.text import listed
-
-_Joins = list[tuple[Pair, Rule]]
 
 
 def read_files(inventory: Inventory, files: Folders, sort: str, pins: Pins, trail: Trail) -> Recipe:
@@ -44,13 +42,13 @@ def read_files(inventory: Inventory, files: Folders, sort: str, pins: Pins, trai
     return merged(rules, rest, layout.names(places, samples, pins, trail))
 
 
-def _ids(samples: Folders, joins: _Joins) -> Iterator[str]:
+def _ids(samples: Folders, joins: Joins) -> Iterator[str]:
     homes = {pair.home.folder: pair.home for pair, _ in joins}
     for folder, names in samples.items():
         yield from homes[folder].ids if folder in homes else map(stem, names)
 
 
-def _sample_rule(places: dict[str, Place], joins: _Joins, volumes: bool) -> Rule:
+def _sample_rule(places: dict[str, Place], joins: Joins, volumes: bool) -> Rule:
     columns = {"spacing": "@spacing", "affine": "@affine"} if volumes else {}
     if any(place.group and place.label for place in places.values()):
         columns["group"] = "group"
@@ -58,7 +56,7 @@ def _sample_rule(places: dict[str, Place], joins: _Joins, volumes: bool) -> Rule
     return Rule(field="mask" if are_masks else "image", columns=dict(columns) or None)
 
 
-def _with_one_spelling(joins: _Joins) -> _Joins:
+def _with_one_spelling(joins: Joins) -> Joins:
     """A folder of samples has one pattern, so all its partners must take the same part of a name for the id."""
     members = defaultdict(list)
     for pair, _ in joins:

@@ -85,8 +85,7 @@ class Judge:
 
     def _accepts(self, verdict: _Verdict, text: str, apart: str) -> bool:
         together = f"they go with {verdict.home!r}" if verdict.home else "they go with the plain name"
-        answers = (together, apart) if verdict.likely else (apart, together)
-        return answers[self._trail.choose(verdict.weight, f"{text}, so they may be pairs", *answers)] == together
+        return self._trail.affirms(verdict.likely, verdict.weight, f"{text}, so they may be pairs", together, apart)
 
     def _verdict(
         self, grid: _Grid, distinctive: bool = False, by_looks: bool = True, in_folder: bool = False

@@ -1,6 +1,5 @@
 """What the folders above each sample mean: a split, a class, or nothing at all."""
 
-import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from convert.sources.inventory import Folders
 from convert.sources.pins import Pins
 from convert.sources.recipe import FieldSpec, Recipe
 from convert.values import words
-from convert.values.names import SPLITS, as_key, in_split_order, parent
+from convert.values.names import SPLITS, as_key, composed, in_split_order, parent
 from readers.text import listed
 
 
@@ -141,12 +140,12 @@ def _respelled(seen: dict[str, set[str]]) -> dict[str, str]:
     spellings: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for split in in_split_order(seen):
         for name in sorted(seen[split]):
-            composed = unicodedata.normalize("NFC", name)
-            bare = words.without_split(composed) if len(seen) > 1 and split[:3] in name.lower() else composed
+            has_split = len(seen) > 1 and split[:3] in name.lower()
+            bare = words.without_split(composed(name)) if has_split else composed(name)
             spellings[bare.casefold().replace(" ", "_").replace("-", "_")].append((split, name))
     found: dict[str, str] = {}
     for own in (own for own in spellings.values() if len({name for _, name in own}) > 1):
-        composed_names = [unicodedata.normalize("NFC", name) for _, name in own]
+        composed_names = [composed(name) for _, name in own]
         # `A` and `a` in one split are two classes.
         if len(set(composed_names)) == 1 or len(dict(own)) == len(own):
             found |= {name: words.without_split(composed_names[0]) or composed_names[0] for _, name in own}

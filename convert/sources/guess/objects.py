@@ -7,7 +7,7 @@ from msgspec.structs import replace as edited
 
 from convert.sources.build import Gathered
 from convert.sources.guess import boxes, columns, fits
-from convert.sources.guess.families import Pair, spread
+from convert.sources.guess.families import Joins, Pair, spread
 from convert.sources.guess.fits import Fit
 from convert.sources.guess.keys import is_picture
 from convert.sources.guess.trail import Trail, Weight
@@ -21,7 +21,6 @@ from readers.text import listed
 
 _SAMPLED, _MOST_FOLDERS = 24, 8
 _UNREAD = Rule(table="*", format="record", columns={})
-_Joins = list[tuple[Pair, Rule]]
 
 
 def unnested(found: list[Fit], gathered: Gathered, trail: Trail) -> list[Fit]:
@@ -49,7 +48,7 @@ def _by_object(fit: Fit, gathered: Gathered) -> Fit | None:
     return None
 
 
-def beside(inventory: Inventory, found: _Joins, trail: Trail) -> tuple[_Joins, dict[str, FieldSpec]]:
+def beside(inventory: Inventory, found: Joins, trail: Trail) -> tuple[Joins, dict[str, FieldSpec]]:
     """Of the files that go with the samples as text or as records, those that list boxes are read as such."""
     boxed, paths = _listing_boxes(inventory, found)
     reading = _asked(inventory, boxed, paths, trail) if boxed else None
@@ -62,7 +61,7 @@ def beside(inventory: Inventory, found: _Joins, trail: Trail) -> tuple[_Joins, d
     return [own for own in found if own[1] != _UNREAD], specs
 
 
-def _listing_boxes(inventory: Inventory, found: _Joins) -> tuple[list[Pair], list[str]]:
+def _listing_boxes(inventory: Inventory, found: Joins) -> tuple[list[Pair], list[str]]:
     """Those that do, all alike, and some of their files. None does beside a tool's own files."""
     if any(rule.format not in (None, "record") for _, rule in found):
         return [], []

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from convert.sources.containers.stored import Stored
 from convert.sources.guess import marks, objects
 from convert.sources.guess.claims import Claim, literal
-from convert.sources.guess.families import Family, Homes, Pair, aligned, spread
+from convert.sources.guess.families import Family, Homes, Joins, Pair, aligned, spread
 from convert.sources.guess.likeness import are_all_masks
 from convert.sources.guess.trail import Trail, Weight
 from convert.sources.inventory import Folders, Inventory
@@ -29,15 +29,14 @@ from readers.text import listed
 _ARRAYS = ("npy", "npz", "hdf5", "matlab")
 _EACH_ARRAY = Rule()
 _SAMPLED = 12
-_Joins = list[tuple[Pair, Rule]]
 
 
 @dataclass(frozen=True)
 class Sidecars:
     """`tables` and `others` are joined. `spare` hold the same boxes in another format."""
 
-    tables: _Joins
-    others: _Joins
+    tables: Joins
+    others: Joins
     spare: list[Family]
     specs: dict[str, FieldSpec]
 
@@ -66,7 +65,7 @@ def find(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins, trai
     return Sidecars(tables, others, sorted(spare, key=lambda own: own.path), _specs(inventory, tables) | own_format)
 
 
-def _specs(inventory: Inventory, tables: _Joins) -> dict[str, FieldSpec]:
+def _specs(inventory: Inventory, tables: Joins) -> dict[str, FieldSpec]:
     form = next((str(rule.format) for _, rule in tables if _has_boxes(rule)), None)
     classes = class_list(inventory) if form and form.startswith("yolo") else None
     return {"box_labels": FieldSpec(kind="label", classes=classes)} if form else {}
@@ -76,8 +75,8 @@ def _has_boxes(rule: Rule) -> bool:
     return rule.format in annotations.FORMATS and bool(annotations.FORMATS[rule.format].boxes)
 
 
-def _candidates(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins) -> _Joins:
-    homes, found = Homes(samples), _Joins()
+def _candidates(inventory: Inventory, samples: Folders, volumes: bool, pins: Pins) -> Joins:
+    homes, found = Homes(samples), Joins()
     for folder, names in inventory.files["picture"].items() if volumes and are_all_masks(inventory) else ():
         found += [(pair, Rule(field="mask")) for pair in _pairs(Family(folder, tuple(names)), homes, samples)]
     for family in _families(inventory):
@@ -86,7 +85,7 @@ def _candidates(inventory: Inventory, samples: Folders, volumes: bool, pins: Pin
     return found
 
 
-def _without_patchy_arrays(found: _Joins, samples: Folders) -> _Joins:
+def _without_patchy_arrays(found: Joins, samples: Folders) -> Joins:
     """A class folder without arrays would stop the conversion, where a test split may go without."""
     bare = samples.keys() - {pair.home.folder for pair, rule in found if rule == _EACH_ARRAY}
     if any(words.split_in(folder) not in ("test", "testing") for folder in bare):
@@ -202,7 +201,7 @@ def _label_or_text(contents: list[bytes]) -> Rule | None:
     return Rule(field="label", kind="label") if is_class else Rule(field="text", kind="text", extra="ignore")
 
 
-def _named_apart(found: _Joins) -> _Joins:
+def _named_apart(found: Joins) -> Joins:
     """Where a sample has several files of text, each is called after its folder or extension."""
     counts = Counter(pair.home.folder for pair, rule in found if rule.field == "text")
     if max(counts.values(), default=0) < 2:
@@ -214,7 +213,7 @@ def _named_apart(found: _Joins) -> _Joins:
     return named
 
 
-def _with_one_format(found: _Joins, trail: Trail) -> _Joins:
+def _with_one_format(found: Joins, trail: Trail) -> Joins:
     """Boxes are often exported in several formats."""
     formats: dict[str, str] = {}  # the commonest of each family, as yolo_pose is of yolo
     for name, _ in Counter(str(rule.format) for _, rule in found if _has_boxes(rule)).most_common():

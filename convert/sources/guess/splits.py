@@ -90,10 +90,8 @@ def _beside_classes(below: dict[str, set[str]], trail: Trail) -> dict[str, str] 
         return None
     is_sure = bool(inner) or is_one_tree or set(held.values()) == {"test"}
     text, answers = f"{listed(sorted(held))} lies beside the other folders", ("it is a split", "it is a class")
-    is_class = (
-        trail.choose(Weight.OFFER, text, *answers) if is_sure else not trail.choose(Weight.WARN, text, *answers[::-1])
-    )
-    return None if is_class else {REST: "train"} | held
+    is_split = trail.affirms(is_sure, Weight.OFFER if is_sure else Weight.WARN, text, *answers)
+    return {REST: "train"} | held if is_split else None
 
 
 def _among_others(below: dict[str, set[str]], trail: Trail) -> dict[str, str] | None:
@@ -191,7 +189,8 @@ def in_file_names(ids: Iterable[str], trail: Trail) -> tuple[str, dict[str, str]
     trail.because(f"{text}, which are their splits")
     before, after = places.pop()
     split = f"{{split:{'|'.join(sorted(found, reverse=True))}}}"
-    pattern = f"{'{name}' * (before and after)}{split}{{id}}" if after else f"{{id}}{split}"
+    start = "{name}" if before else ""
+    pattern = f"{start}{split}{{id}}" if after else f"{{id}}{split}"
     return pattern, {spelled: name for spelled, name in found.items() if spelled != name}
 
 

@@ -1,13 +1,12 @@
 """Finding the sample that a table's cell names: with or without its folder or extension, as any system spells it."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote
 
 from convert.sources.containers.signatures import PICTURE_SUFFIXES
-from convert.values.names import leaf, parent, stem, suffix
+from convert.values.names import composed, grouped, leaf, parent, stem, suffix
 from readers.schema import Array
 
 # An id that has been through a column of floats, or a file before a caption's number, a query or a colon.
@@ -17,12 +16,8 @@ _BLOCK = re.compile(r".{1,32768}[^\r\n]*", re.DOTALL)
 _MARKS = str.maketrans(dict.fromkeys(",;|/\\\"'#?:[]{}<>=", " "))
 
 
-def _normal(path: str) -> str:
-    return path if path.isascii() else unicodedata.normalize("NFC", path)
-
-
 def _parts(cell: str) -> list[str]:
-    return [part for part in _normal(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [""]
+    return [part for part in composed(cell).replace("\\", "/").split("/") if part not in ("", ".")] or [""]
 
 
 def _shared_ending(paths: Sequence[str]) -> str:
@@ -36,7 +31,7 @@ class Matcher:
 
     def __init__(self, paths: Sequence[str], ids: bool = False) -> None:
         self._ids = ids
-        self.paths = [_normal(path) for path in paths]
+        self.paths = [composed(path) for path in paths]
         self._folders = {part for folder in set(map(parent, self.paths)) for part in folder.split("/")}
         self._by_name: dict[str, list[int]] = {}
         # The same files by their own folder and name, so that a name that is in every class folder is found at once.
@@ -53,10 +48,7 @@ class Matcher:
 
     @cached_property
     def _by_path(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for index, path in enumerate(self.paths):
-            found.setdefault(path, []).append(index)
-        return found
+        return grouped(self.paths)
 
     @cached_property
     def _without_zeros(self) -> dict[str, str]:
@@ -68,7 +60,7 @@ class Matcher:
 
     def spelling(self, cell: str) -> str | None:
         """The name in `cell` as some sample has it, wherever that sample is."""
-        name = leaf(_normal(cell).replace("\\", "/").rstrip("/")).casefold()
+        name = leaf(composed(cell).replace("\\", "/").rstrip("/")).casefold()
         if name in self._by_name:
             return name
         if dressed := _DRESSED.fullmatch(name):
@@ -95,7 +87,7 @@ class Matcher:
     def mentions(self, text: str) -> Iterator[str]:
         """The lines that may name a sample: a quick way to rule out most of a large file."""
         for block in map(re.Match.group, _BLOCK.finditer(text)):
-            plain = _normal(block).casefold().translate(_MARKS)
+            plain = composed(block).casefold().translate(_MARKS)
             if not self._last_words.isdisjoint(plain.split()):
                 for line, own in zip(block.splitlines(), plain.splitlines(), strict=True):
                     if not self._last_words.isdisjoint(own.split()):
