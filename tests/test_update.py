@@ -382,3 +382,11 @@ def test_verify_makes_no_scratch_folder_in_the_source(src, dst):
     converted(photos(src, range(2)), dst)
     assert "inside the source" in dsferry("verify", dst, "--source", src, "--scratch", src / "tmp").err
     assert not (src / "tmp").exists()
+
+
+def test_an_edit_to_a_table_of_class_names_is_followed(src, dst):
+    write(src, ["p.png", "q.png", "r.png"])
+    write(src, {"labels.csv": "file,label\np.png,1\nq.png,2\nr.png,1\n", "classes.csv": "id,name\n1,cat\n2,dog\n"})
+    converted(src, dst)
+    assert updated(dst, write(src, {"classes.csv": "id,name\n1,dog\n2,cat\n"})) == {"relabelled": 3}
+    assert [sample.label for sample in stored_samples(dst)] == ["dog", "cat", "dog"]
