@@ -10,13 +10,14 @@ from convert.sources.containers.raw import open_raw
 from convert.sources.containers.signatures import PICTURE_SUFFIXES, sniff
 from convert.sources.containers.stored import Container, Stored
 from convert.sources.files.archives import Budget, unpack
-from convert.sources.files.blobs import Blob
+from convert.sources.files.blobs import Blob, ContentError
 from convert.sources.files.tree import Tree
 from convert.sources.patterns import INSIDE
 from convert.sources.recipe import Raw, Rule
 from convert.sources.tables.table import Table, TableError
 from convert.values.names import SPLITS, join, leaf, natural, parent, suffix
 from readers import limits
+from readers.digests import blocks_digest
 from readers.errors import DatasetError
 from readers.storage import remote
 from readers.storage.urls import is_url
@@ -96,6 +97,17 @@ class Inventory:
 
     def blob(self, path: str) -> Blob:
         return self.outside.get(path) or self.tree.blob(path)
+
+    def content(self, path: str) -> bytes:
+        """All of a file, for a guess to look at."""
+        blob = self.blob(path)
+        if blob.size > limits.VALUE_BYTES:
+            raise ContentError(f"{blob.name}: is over the limit of 1 GiB for a file that is read whole. Move it away.")
+        return blob.read()
+
+    def are_copies(self, one: str, other: str) -> bool:
+        blobs = self.blob(one), self.blob(other)
+        return blobs[0].size == blobs[1].size and len({blocks_digest(blob.blocks()) for blob in blobs}) == 1
 
     def amount(self, *types: str) -> tuple[int, int]:
         """How many such files there are, and about how many bytes, judged from a few of each folder."""

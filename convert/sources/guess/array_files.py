@@ -52,7 +52,7 @@ def _copies(inventory: Inventory, paths: list[str]) -> set[str]:
     firsts: dict[str, str] = {}
     for path in sorted((path for path in paths if types[path] == "idx" and path not in found), key=len):
         first = firsts.setdefault(_lone_name(path), path)
-        if first != path and inventory.blob(first).read() == inventory.blob(path).read():
+        if first != path and inventory.are_copies(first, path):
             found.add(path)
     return found
 

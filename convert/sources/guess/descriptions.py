@@ -11,6 +11,6 @@ def describes_scans(inventory: Inventory, path: str) -> bool:
     """The dataset.json beside imagesTr and labelsTr. One that sets scans aside for validation says more than that."""
     if leaf(path) == "dataset.json" and inventory.files["nifti"]:
         with suppress(TypeError, ValueError, AttributeError, RecursionError):
-            stated = json.loads(inventory.blob(path).read())
+            stated = json.loads(inventory.content(path))
             return "numTraining" in stated and not stated.get("validation")
     return False

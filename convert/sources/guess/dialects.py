@@ -199,7 +199,7 @@ def in_order(inventory: Inventory, path: str) -> Rule:
         return Rule(table=path)
     if format_of(path) != "text":
         return Rule(table=path, header=1 if format_of(path) == "sheet" else None)
-    text = decode(inventory.blob(path).read(), inventory.encoding)[0]
+    text = decode(inventory.content(path), inventory.encoding)[0]
     lines = [line for line in text[: 1 << 16].splitlines() if line.strip()]
     # A mark that is in a few lines only is part of their text.
     shares = {"": len(lines) / 2} | {mark: sum(mark in line for line in lines) for mark in DELIMITERS}

@@ -102,7 +102,7 @@ def _is_copy(inventory: Inventory, files: Folders, outer: str, inner: str) -> bo
     if copies != {folder[len(outer) :].lstrip("/"): files[folder] for folder in rest}:
         return False
     paths = spread([join(folder, name) for folder, names in copies.items() for name in spread(names, 8)], 8)
-    return all(inventory.blob(join(outer, path)).read() == inventory.blob(join(inner, path)).read() for path in paths)
+    return all(inventory.are_copies(join(outer, path), join(inner, path)) for path in paths)
 
 
 def _holds_copies(inventory: Inventory, pile: str, piled: Iterable[str], others: Folders) -> bool:
@@ -110,7 +110,7 @@ def _holds_copies(inventory: Inventory, pile: str, piled: Iterable[str], others:
     if not set(piled).issuperset(name for names in others.values() for name in names):
         return False
     twins = [(join(folder, names[0]), join(pile, names[0])) for folder, names in spread(list(others.items()), 8)]
-    return all(inventory.blob(ours).read() == inventory.blob(theirs).read() for ours, theirs in twins)
+    return all(inventory.are_copies(ours, theirs) for ours, theirs in twins)
 
 
 def _unsorted(inventory: Inventory, files: Folders, tops: _Tops, trail: Trail) -> list[str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from convert.sources.files.blobs import ContentError
 from convert.sources.guess.families import spread
 from convert.sources.inventory import Inventory
 from convert.values import words
@@ -29,8 +30,8 @@ class Look:
     @classmethod
     def of(cls, inventory: Inventory, paths: list[str]) -> "Look":
         forms, pixels = [], []
-        with suppress(images.ImageError):
-            for data in (inventory.blob(path).read() for path in paths):
+        with suppress(images.ImageError, ContentError):
+            for data in (inventory.content(path) for path in paths):
                 header = read_header(data, True)
                 step = max(header.height, header.width) // _SIDE + 1
                 forms.append((header.height, header.width, header.mode))

@@ -48,7 +48,7 @@ def _compare_counts(inventory: Inventory, counts: _Counts, trail: Trail) -> None
     if "_info.json" not in inventory.tree:
         return
     try:
-        splits = json.loads(inventory.blob("_info.json").read())["splits"]
+        splits = json.loads(inventory.content("_info.json"))["splits"]
         stated = {split: int(facts["num_samples"]) for split, facts in splits.items()}
     except (AttributeError, KeyError, TypeError, ValueError):  # another tool's file of that name
         return

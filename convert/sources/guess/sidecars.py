@@ -134,7 +134,7 @@ def _rule(inventory: Inventory, own: list[Pair], pins: Pins) -> Rule | None:
         return None
     if inventory.types[family.path] in _ARRAYS:
         return _arrays_rule(inventory, own[0], few)
-    contents = {path: inventory.blob(path).read() for path in few}
+    contents = {path: inventory.content(path) for path in few}
     if pins.tables != () and (form := _format(contents)):
         return Rule(table="*", format=form, columns=None if annotations.FORMATS[form].boxes else {"label": "label"})
     if suffix(family.path) not in (".xml", ".json"):
@@ -247,7 +247,7 @@ def class_list(inventory: Inventory, least: int = 0) -> str | None:
     """A pattern for the file that names the classes by id, if one has more than `least`."""
     for path in filter(_may_list_classes, inventory.paths("other")):
         try:
-            plain = suffix(path) in (".txt", ".names") or annotations.class_names(path, inventory.blob(path).read())
+            plain = suffix(path) in (".txt", ".names") or annotations.class_names(path, inventory.content(path))
         except TableError as error:
             raise DatasetError(
                 f"{inventory.tree.shown(path)}: {error}. Mend it, or move it out of the source."

@@ -157,7 +157,7 @@ def by_position(gathered: Gathered, path: str) -> Fit | None:
     scope = scope_of(gathered, split := _split_of(path, gathered))
     samples = range(len(gathered.samples)) if scope is None else np.flatnonzero(scope).tolist()
     is_text = suffix(path) in (".csv", ".tsv", ".txt")
-    if is_text and inventory.blob(path).read().count(b"\n") > 4 * len(gathered.samples) + 100:
+    if is_text and inventory.content(path).count(b"\n") > 4 * len(gathered.samples) + 100:
         return None  # far too long, which is quicker to count than to parse
     with suppress(TableError):
         rule = dialects.in_order(inventory, path)
