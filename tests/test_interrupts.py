@@ -12,7 +12,7 @@ import pytest
 import readers
 from convert import pipeline
 from convert.shards import processes
-from tests.support import converted, dsferry, h5, opens, python
+from tests.support import DSFERRY, SAMPLES, converted, dsferry, h5, opens, python
 
 INTERRUPTED = "Interrupted. Run the same command again; finished work is kept.\n"
 
@@ -71,3 +71,11 @@ def test_a_finalizer_cannot_drop_it(src, dst, monkeypatch):
 def test_a_worker_whose_parent_has_gone_before_it_starts_says_nothing():
     done = subprocess.run([sys.executable, "-c", processes._START], input=b"", capture_output=True)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_a_conversion_finishes_when_its_output_is_closed(dst):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*DSFERRY, "convert", SAMPLES / "images", dst], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert done.stderr == b"" and opens(dst)

@@ -5,6 +5,7 @@ import json as json_module
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import click
@@ -72,7 +73,8 @@ class Terminal(Observer):
     def _say(self, text: str, err: bool) -> None:
         if self._bar is not None:
             self._bar.clear()
-        say(self._prefix + text, err=err)
+        with suppress(BrokenPipeError):  # the work goes on when nobody listens, as after `| head`
+            say(self._prefix + text, err=err)
 
     def note(self, message: str) -> None:
         if not self._quiet:
