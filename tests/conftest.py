@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -24,6 +25,12 @@ os.environ.pop("AWS_MAX_ATTEMPTS", None)
 retries.FIRST_WAIT = 0.001
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RANK", "WORLD_SIZE", "RAY_ADDRESS"):
     os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """The frameworks leave millions of objects, which every full collection would go over again."""
+    gc.freeze()
 
 
 @pytest.fixture(params=list(FORMATS))
