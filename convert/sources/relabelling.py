@@ -17,8 +17,8 @@ from convert.sources.tables import cells
 from convert.sources.tables.matching import Matcher
 from convert.sources.tables.table import Table, TableError
 from convert.values import labels, words
-from convert.values.classes import classes_of, extended, with_classes
-from convert.values.columns import InMemory, Source, Split, read_all
+from convert.values.classes import classes_of, extended, numbers_in, with_classes
+from convert.values.columns import Concatenated, InMemory, Source, Split, read_all
 from convert.values.names import composed, grouped
 from readers.errors import DatasetError
 from readers.schema import Field, label_field
@@ -48,10 +48,15 @@ def _labelled_field(splits: Sequence[Split], flag: str) -> Field:
     raise DatasetError(f"{flag} needs a field of labels, and there is none. Name one with --field NAME:label=SOURCE.")
 
 
+def _has_label_0(source: Source, name: str) -> bool:
+    columns = [column for split in source.splits.values() if (column := split.column(name)) is not None]
+    return 0 in numbers_in(Concatenated(columns))
+
+
 def with_listed_classes(source: Source, numbered: dict[int, str], where: str) -> Source:
     field = _labelled_field(list(source.splits.values()), "--classes")
     names, own = tuple(numbered.values()), classes_of(source.splits).get(field.name, [])
-    if not own and 0 not in numbered:
+    if not own and 0 not in numbered and not _has_label_0(source, field.name):
         raise DatasetError(
             f"{where}: counts from 1, and the labels are plain numbers. If label 1 is {names[0]!r}, add a class 0 "
             "to the list. If label 0 is, number the list from 0."

@@ -58,7 +58,7 @@ def under_classes(parts: Sequence[Entry], classes: tuple[str, ...]) -> list[Entr
     Plain numbers are the classes that are called so, or failing that, ids. A number means the same in every part.
     """
     plain = [column for field, column in parts if _is_plain(field)]
-    numbers = _numbers_in(Concatenated(plain))
+    numbers = numbers_in(Concatenated(plain))
     named = numbers if "-1" in classes else numbers[numbers != -1]
     if set(map(str, named.tolist())) <= set(classes):
         look_up = partial(looked_up, named, _places(list(map(str, named.tolist())), classes))
@@ -99,7 +99,7 @@ def _places(names: Sequence[str], classes: Sequence[str]) -> Array:
     return np.array([places[composed(name)] for name in names], np.int64)
 
 
-def _numbers_in(column: Column) -> Array:
+def numbers_in(column: Column) -> Array:
     found = np.empty(0, np.int64)
     for values in in_batches(column, 1 << 16):
         found = np.union1d(found, np.asarray(without_bad(values), np.int64))
