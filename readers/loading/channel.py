@@ -4,9 +4,11 @@ The memory is a file with no name, so nothing is ever left behind. It is written
 mapped: a lack of room is then an error and not SIGBUS, and what is received belongs to the receiver alone.
 """
 
+import ctypes
 import os
 import pickle
 import socket
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
@@ -22,6 +24,7 @@ from readers.errors import StorageError
 
 _SHARED_FROM_BYTES = 1 << 14
 _BUFFERS_IN_A_CALL = 1024
+_CLOSE_ON_EXEC = 1
 
 
 class Channel:
@@ -85,8 +88,10 @@ class Channel:
 
 def shared_memory() -> int:
     """The descriptor of an empty file that has no name."""
-    with suppress(AttributeError, OSError):
-        return os.memfd_create("dsferry-batch")  # unlike /dev/shm, not limited to 64 MB in a container
+    # Unlike /dev/shm, it is not limited to 64 MB in a container. conda's Python has no os.memfd_create.
+    descriptor = ctypes.CDLL(None).memfd_create(b"dsferry-batch", _CLOSE_ON_EXEC) if sys.platform == "linux" else -1
+    if descriptor >= 0:
+        return descriptor
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

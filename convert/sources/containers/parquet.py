@@ -242,7 +242,8 @@ def _numbers(name: str, stated: Any, kind: Any, column: Column, classes: tuple[s
         kind, rank = kind.value_type, rank + 1
     if not _is_a(kind, "integer", "floating", "boolean"):
         return None
-    dtype, shape = np.dtype(kind.to_pandas_dtype()).name, getattr(stated, "shape", None)
+    empty = require("pyarrow", "parquet").array([], kind)  # `kind.to_pandas_dtype` may need pandas
+    dtype, shape = empty.to_numpy(zero_copy_only=False).dtype.name, getattr(stated, "shape", None)
     tensor = (shape, getattr(stated, "permutation", None)) if shape and all(shape) else (None, None)
     column = Converted(column, partial(each, partial(_array, dtype, rank, *tensor)))
     first = next(iter(first_few(column)), None)
