@@ -30,6 +30,7 @@ for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RANK", 
 @pytest.fixture(scope="module", autouse=True)
 def frozen_heap():
     """The frameworks leave millions of objects, which every full collection would go over again."""
+    gc.collect()
     gc.freeze()
 
 

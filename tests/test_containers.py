@@ -210,7 +210,8 @@ def test_parquet_lists_and_tensors(tmp_path):
     pa = need("pyarrow")
     kind = pa.fixed_shape_tensor(pa.int32(), [2, 3, 4], permutation=[2, 0, 1])
     tensor = pa.ExtensionArray.from_storage(kind, pa.array([list(range(24))], kind.storage_type))
-    columns = {"tensor": tensor, "view": pa.array([[1, 2]], pa.list_view(pa.int8())), "new": [[1]], "old": [[0]]}
+    view = pa.list_view if int(pa.__version__.split(".")[0]) >= 27 else pa.list_  # 23 cannot write one
+    columns = {"tensor": tensor, "view": pa.array([[1, 2]], view(pa.int8())), "new": [[1]], "old": [[0]]}
     classes = {"_type": "ClassLabel", "names": ["z", "a"]}
     container = table(tmp_path, columns, {"new": {"_type": "List", "feature": classes}, "old": [classes]})
     found = values(container)

@@ -78,4 +78,4 @@ def test_a_conversion_finishes_when_its_output_is_closed(dst):
     os.close(reading)
     done = subprocess.run([*DSFERRY, "convert", SAMPLES / "images", dst], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert done.stderr == b"" and opens(dst)
+    assert done.stderr == b"" and opens(dst, "train")

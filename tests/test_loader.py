@@ -29,8 +29,11 @@ def labels(batches):
     return [int(label) for batch in batches for label in batch["label"]]
 
 
+@pytest.fixture
 def loader_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "dsferry-prefetch"]
+    """Those that this test has started. Another test's trainer may still hold a pass."""
+    before = set(threading.enumerate())
+    return lambda: [thread for thread in set(threading.enumerate()) - before if thread.name == "dsferry-prefetch"]
 
 
 def test_each_pass_is_a_new_epoch_that_can_be_chosen(data):
@@ -120,7 +123,7 @@ def test_ranks_and_threads_come_from_the_environment(data, monkeypatch):
     assert len(labels(Loader(data, 2, world_size=1))) == COUNT
 
 
-def test_an_error_in_a_thread_reaches_the_loop(data):
+def test_an_error_in_a_thread_reaches_the_loop(loader_threads, data):
     def fail_late(batch):
         if 12 in batch["label"]:
             raise KeyError("boom")
@@ -139,7 +142,7 @@ def test_damage_never_shortens_an_epoch(dst):
         list(Loader(readers.open(dst), 4))
 
 
-def test_prefetch_is_bounded_and_break_stops_it(data):
+def test_prefetch_is_bounded_and_break_stops_it(loader_threads, data):
     calls = []
     for _ in Loader(data, 1, transform=lambda batch: calls.append(1) or batch, threads=2, prefetch=3):
         wait_for(lambda: len(calls) == 4)

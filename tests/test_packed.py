@@ -59,7 +59,12 @@ def test_ocr_records(src):
 def test_plain_images_in_a_deep_tree_of_either_version(src, version):
     sides = np.random.default_rng(0).integers(1, 45, 900)
     records = {b"name %d" % n * (1 + n % 20): encode(pixels(n, side, side)) for n, side in enumerate(sides)}
-    data = load(environment(src, records, lib_version=version))["train"]
+    try:
+        lmdb.version(lib_version=version)
+        options = {"lib_version": version}
+    except TypeError:
+        options = pytest.skip("this release of lmdb writes only the older format") if version else {}
+    data = load(environment(src, records, **options))["train"]
     assert data["key"] == [key.decode() for key in sorted(records)]
     assert [encode(image) for image in data["image"]] == [records[key] for key in sorted(records)]
 

@@ -14,6 +14,8 @@ from tests.support import converted, need, numbered
 @pytest.fixture(autouse=True)
 def every_batch_is_large(monkeypatch):
     monkeypatch.setattr(spares, "_SMALLEST_BYTES", 1)
+    monkeypatch.setattr(spares, "_keepers", set())  # another test's trainer may still hold a pass
+    spares._spare.clear()
 
 
 @pytest.mark.parametrize("holder", ["view", "memoryview", "tensor"])
@@ -37,7 +39,7 @@ def test_nothing_is_kept_after_a_pass():
         del early
         assert blocks[0]() is not None
     del late
-    assert [block() for block in blocks] == [None, None]
+    assert all(block() is None for block in blocks)
 
 
 def test_batches_that_are_kept_do_not_change(compiled, dst):

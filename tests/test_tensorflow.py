@@ -92,8 +92,9 @@ def test_two_epochs_of_fit_learn_and_see_each_sample_once(dst, adapter):
 def test_keras_worker_processes_see_a_new_order_each_epoch(dst, tmp_path):
     converted([{"x": np.float32([n]), "y": np.float32([n])} for n in range(24)], dst)
     script = """
-import sys, keras, readers
+import multiprocessing, sys, keras, readers
 from readers.keras import KerasDataset
+multiprocessing.set_start_method("fork")  # or a worker would not find `note`
 def note(batch):
     with open(sys.argv[2], "a") as log:
         log.write(f"{sorted(batch['x'].ravel().tolist())}\\n")
@@ -183,13 +184,15 @@ def test_short_epochs_add_up_to_whole_passes(numbers, workers):
     def fit(first):
         model, batches = Recorder(), KerasDataset(numbers, 10, shuffle=True, workers=workers)
         batches.set_epoch(first)
-        model.fit(batches, steps_per_epoch=5, initial_epoch=first, epochs=8 // workers, verbose=0)
+        model.fit(batches, steps_per_epoch=5, initial_epoch=first, epochs=8, verbose=0)
         assert_same(batches[3][0], batches[3][0])
         return model.seen
 
     seen = fit(0)
-    assert sorted(np.ravel(seen[:20])) == list(range(200))
-    if workers == 1:
+    if workers > 1:  # batches within Keras's queue of ten may swap places
+        assert set(np.ravel(seen[:30])) == set(range(200)) and len({tuple(batch) for batch in seen}) == 40
+    else:
+        assert sorted(np.ravel(seen[:20])) == list(range(200))
         assert sorted(np.ravel(seen[20:])) == list(range(200)) and seen[20:] != seen[:20] and fit(3) == seen[15:]
 
 
@@ -202,6 +205,8 @@ def test_short_epochs_of_a_tf_dataset_do_too(numbers):
 def test_batches_that_keras_shards_are_not_sharded_twice(numbers, monkeypatch):
     from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
+    if not hasattr(keras.distribution.DataParallel, "num_data_shards"):
+        pytest.skip("this version of Keras does not shard a PyDataset")
     monkeypatch.setenv("WORLD_SIZE", "2")
     seen = []
     for rank in (0, 1):

@@ -27,7 +27,8 @@ def feature(values):
 with open(f"{sys.argv[1]}/rows", "rb") as file:
     rows = pickle.load(file)
 examples = [tf.train.Example(features={"feature": {k: feature(v) for k, v in row.items()}}) for row in rows]
-sequence = tf.train.SequenceExample(feature_lists={"feature_list": {"a": {"feature": [feature([1])]}}})
+sequence = tf.train.SequenceExample()
+sequence.feature_lists.feature_list["a"].feature.append(feature([1]))
 files = {"": examples, "GZIP": examples, "ZLIB": examples, "one": examples[1:2], "sequence": [sequence]}
 for name, messages in files.items():
     with tf.io.TFRecordWriter(f"{sys.argv[1]}/{name}.tfrecord", name if name.isupper() else "") as writer:

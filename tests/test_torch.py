@@ -63,11 +63,8 @@ def test_wrappers_samplers_and_collate_functions(data):
     assert_batches(
         DataLoader(dataset, 4, collate_fn=lambda rows: default_collate([r for r in rows if r[1] % 2])), [1, 3, 5, 7, 9]
     )
-    assert [label for _, label in next(iter(DataLoader(dataset, 3, collate_fn=lambda rows: rows, num_workers=1)))] == [
-        0,
-        1,
-        2,
-    ]
+    uncollated = DataLoader(dataset, 3, collate_fn=lambda rows: rows, num_workers=1, multiprocessing_context="fork")
+    assert [label for _, label in next(iter(uncollated))] == [0, 1, 2]
 
     def longest_first(rows):
         rows.sort(key=lambda row: -row[1])

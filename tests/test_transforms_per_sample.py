@@ -54,7 +54,7 @@ def from_torch(image):
     return image + beta + torch.rand_like(image) + torch.randint_like(image, 2, 9) + torch.full([], 0.5).bernoulli()
 
 
-NOISE = v2.GaussianNoise(clip=False)
+NOISE = v2.RandomErasing(1, value="random")
 RANDOM = {
     "v2": PerSample(v2.Compose([v2.TrivialAugmentWide(), v2.ToImage(), v2.ToDtype(torch.float32), NOISE])),
     "v1": PerSample(v1.Compose([v1.RandomOrder([v1.RandomRotation(90), v1.ColorJitter(0.5, 0.5)]), v1.ToTensor()])),
