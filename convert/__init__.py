@@ -40,7 +40,7 @@ __all__ = [
     "update",
     "verify",
 ]
-__version__ = "1.1.0.dev0"
+__version__ = "1.1.0"
 
 # Imported on first use, so that `dsferry --help` does not wait for numpy.
 _MODULES = {"convert": "pipeline", "diff": "commands.diff", "update": "commands.update", "verify": "commands.verify"}
