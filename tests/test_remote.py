@@ -213,7 +213,8 @@ def test_the_cache_fetches_each_file_once_for_all_processes(bucket, proxy, tmp_p
     for job in jobs:
         job.join()
     _epoch(f"{bucket}/data", tmp_path / "cache", results)
-    fetched = [path for method, path in proxy.requests if method == "GET" and "/train/" in path]
+    folder = f"{bucket.removeprefix('s3:/')}/data/train/"  # an earlier test's reads may still be trying
+    fetched = [path for method, path in proxy.requests if method == "GET" and folder in path]
     # Of the 15 files, one whose bytes are those of a file already there is linked.
     assert 13 <= len(fetched) == len(set(fetched)) <= 15
     assert (
