@@ -67,6 +67,17 @@ def test_fields_that_disagree_are_refused(tmp_path, first, second, told):
         assert [image.shape for image in load([a, b], resize="2x2")["train"]["image"]] == [(2, 2, 3)] * 2
 
 
+def test_a_mode_that_was_chosen_is_not_lost_beside_other_files(pets, src, tmp_path):
+    grey = converted(pictures(src, "train/cat/8.png"), tmp_path / "grey", mode="L").destination
+    for other in (pets, tmp_path / "pets-src"):
+        assert "--mode 'L'" in refusal([other, grey]) and "--mode 'L'" in refusal([grey, other])
+        assert {image.shape[2:] for image in load([grey, other], mode="L")["train"]["image"]} == {()}
+    assert load([grey, grey])["train"]["image"][1].ndim == 2
+    write(tmp_path / "scans", {"train/cat/9.png": encode(pixels(0)[..., 0])})
+    scans = converted(tmp_path / "scans", tmp_path / "grey-files").destination
+    assert load([scans, pets])["train"]["image"][0].shape[2:] == (3,)  # as in one folder that has both
+
+
 def test_numbers_need_names_before_they_are_merged_with_names(pets, tmp_path):
     other = converted([{"image": encode(pixels(0)), "label": 0}], tmp_path / "other").destination
     assert "--classes" in refusal([pets, other])

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from convert.options import Options
 from convert.sources.files.listing import expand
 from convert.values.classes import classes_of, extended, with_classes
-from convert.values.columns import KEY, Concatenated, Entry, Numbered, Source, Split, read_all
+from convert.values.columns import KEY, Concatenated, Entry, Numbered, Source, Split, first_few, read_all
 from convert.values.fields import MismatchError, widen
+from convert.values.image_headers import natural_mode, read_header
 from convert.values.names import leaf, suffix
 from readers import manifest
 from readers.errors import DatasetError, MissingError
@@ -57,7 +59,7 @@ def members_of(patterns: list[str]) -> Members:
     return Members(locations[:first], main or locations[:1], after)
 
 
-def merged(members: Sequence[Named], is_resized: bool) -> Source:
+def merged(members: Sequence[Named], options: Options) -> Source:
     """Splits are joined by name. The first source's classes keep their ids, and those that it lacks follow."""
     classes: dict[str, tuple[str, ...]] = {}
     for member in members:
@@ -68,7 +70,9 @@ def merged(members: Sequence[Named], is_resized: bool) -> Source:
     whole = Source({}, kind="merged", why="; ".join(f"{name}: {source.why}" for name, source in members))
     for name in dict.fromkeys(name for member in members for name in member.source.splits):
         having = [(own.name, own.source.splits[name]) for own in members if name in own.source.splits]
-        whole.splits[name] = _joined(name, having, is_resized)
+        whole.splits[name] = _joined(name, having, bool(options.size))
+        if not options.mode:
+            _expect_modes_kept(having)
     for name, source in reversed(members):
         whole.attributes |= source.attributes
         whole.unused_count += source.unused_count
@@ -96,6 +100,21 @@ def _expect_named_alike(members: Sequence[Named]) -> None:
             )
         if others and (twice := [text for text, count in Counter(field.classes).items() if count > 1]):
             raise DatasetError(f"{name}: has several classes called {listed(twice)}, which cannot be matched by name.")
+
+
+def _expect_modes_kept(parts: list[tuple[str, Split]]) -> None:
+    """--mode leaves files as they are, so beside other files they would get their own mode back."""
+    for owner, split in parts:
+        for field, column in split.entries():
+            if field.kind != "image" or not field.mode:
+                continue
+            others = [name for name, own in parts if own.by_name()[field.name][0].mode != field.mode]
+            modes = {natural_mode(read_header(data, field.exif).mode, "image") for data in first_few(column)}
+            if others and modes and field.mode not in modes:
+                raise DatasetError(
+                    f"{field.name!r} is read in mode {field.mode} in {owner}, and not in {others[0]}. "
+                    f"Choose one for both, as with --mode '{field.mode}'."
+                )
 
 
 def _joined(name: str, parts: list[tuple[str, Split]], is_resized: bool) -> Split:

@@ -173,7 +173,7 @@ class Origin:
             if self._class_list:
                 source = with_listed_classes(source, self._class_list, str(options.classes))
             members.append(Named(origin.name, with_classes(source, self._classes)))
-        whole = merged(members, bool(options.size)) if members[1:] else members[0].source
+        whole = merged(members, options) if members[1:] else members[0].source
         is_fixed = options.tables and self.reading.source.kind == "dataset"
         return with_fixes(whole, options, self.scratch) if is_fixed else whole
 
