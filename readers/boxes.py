@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from readers.schema import Array, Role
+from readers.schema import Array, Field, Role
 
 # In pixels. Rounding can leave this much of a box that only touches a crop.
 SLIVER = 1e-3
+
+
+def is_outlines(field: Field) -> bool:
+    """Whether it is the JSON text that annotation files give beside their boxes. Nothing moves that."""
+    return field.kind == "text" and field.name in ("polygons", "keypoints")
 
 
 def by_corner(pairs: ArrayLike) -> Array:

@@ -157,3 +157,10 @@ def test_nothing_is_left_behind_in_silence_when_its_companion_is_not_read(dst):
     assert_same(flipped["instances"], first_batch(data, fields=["instances"])["instances"][..., ::-1])
     with pytest.warns(UserWarning, match="the picture that 'boxes' lie on is not in the batch"):
         first_batch(data, RandomFlip(1), fields=["mask", "boxes"])
+
+
+@pytest.mark.parametrize("name", ["polygons", "keypoints"])
+def test_outlines_are_not_left_behind_in_silence(dst, name):
+    data = dataset(dst, [{"image": pixels(0), name: "[[1, 2, 3, 4, 5, 6]]"}])
+    with pytest.warns(UserWarning, match=f"leave '{name}' where they were"):
+        first_batch(data, RandomFlip(1))

@@ -69,7 +69,7 @@ def resize(sample: Described, pixels: dict[str, Array], wanted: Size, lose: Call
             resized[name] = _resize_mask(field, pixels[name], main, wanted, name in parallel, lose)
         elif main and name in parallel and np.shape(value)[1:] == main.before:
             resized[name] = _resize_mask(field, value, main, wanted, True, lose)
-        elif field.kind == "text" and name in ("polygons", "keypoints"):
+        elif boxes.is_outlines(field):
             lose(f"--resize does not move {name!r}, which keep the source's own numbers")
     return resized | _move_boxes(sample, resized, moves)
 

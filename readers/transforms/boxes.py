@@ -44,6 +44,12 @@ def warn_of_unmoved(batch: Batch, schema: Schema) -> None:
                 'were. To have them follow, begin with a step such as BoxFormat("xyxy", stored="xywh").',
                 stacklevel=1,
             )
+        if name in batch and boxes.is_outlines(field):
+            warnings.warn(
+                f"crops, resizes and flips leave {name!r} where they were, so they no longer match the picture. "
+                "Leave them out with fields=.",
+                stacklevel=1,
+            )
 
 
 def check_instances_can_follow(stored: Schema, read: Collection[str], steps: Sequence[Transform]) -> None:
