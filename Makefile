@@ -54,7 +54,8 @@ $(KERNELS): setup.py $(wildcard readers/kernels/src/*) | $(BIN)/python
 		echo "The kernels did not build (build/kernels.log), so numpy does their work. They need: apt install gcc python3-dev libjpeg-dev libxxhash-dev"; \
 		[ "$$DSFERRY_KERNELS" != compiled ] || { cat build/kernels.log; exit 1; }; }
 
-wheel: | $(BIN)/python
+wheel: $(KERNELS)
+	@test -f $(KERNELS)
 	$(PIP) auditwheel patchelf
 	rm -rf build/wheel build/lib.* build/bdist.*
 	DSFERRY_KERNELS=compiled $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/wheel .
