@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 # No test may find real credentials, ask a metadata service for them, or take itself for one rank of a job.
 os.environ.update(s3_servers.environment(1) | {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow"})
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or its import asks PyPI for the newest version
+os.environ["USE_TF"] = "0"  # transformers 4 would import TensorFlow, and refuse Keras 3
 # A request that keeps failing gets six quick tries.
 os.environ |= {"DSFERRY_RETRY_SECONDS": "0", "NO_GCE_CHECK": "true"}
 os.environ.pop("AWS_MAX_ATTEMPTS", None)

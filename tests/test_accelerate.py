@@ -119,6 +119,7 @@ def test_two_processes_share_an_epoch_once(data):
     assert json.loads(printed.splitlines()[-1]) == [labels for labels, _ in summaries(loader(data))]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="transformers loads no checkpoint with an older torch")
 def test_the_hugging_face_trainer_resumes_from_every_step(data, tmp_path):
     transformers = need("transformers")
 

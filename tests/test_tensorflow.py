@@ -169,7 +169,7 @@ class Recorder(keras.Model):
 
     def train_step(self, batch):
         self.seen.append(batch[0].numpy().tolist())
-        return {}
+        return {"loss": 0.0}
 
 
 @pytest.fixture(scope="module")
