@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import io
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -51,6 +52,16 @@ def python(code, *arguments, **options):
     done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def on_loopback(*command):
+    """The command, made to run with no other network where the system allows that.
+
+    Ray and torch.distributed ask name servers about this machine, and wait for the answers.
+    """
+    isolated = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    allowed = shutil.which("unshare") and subprocess.run([*isolated, "true"], capture_output=True).returncode == 0
+    return [*isolated * bool(allowed), *command]
 
 
 def wait_for(condition, seconds=60):

@@ -3,13 +3,15 @@
 import json
 import os
 import runpy
+import subprocess
+import sys
 
 import pytest
 
 import readers
 from readers.transforms import Normalize, RandomCrop
 from tests import s3_servers
-from tests.support import ROOT, SAMPLES, converted, need, numbered, python
+from tests.support import ROOT, SAMPLES, converted, need, numbered, on_loopback
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 torch, accelerate = need("torch"), need("accelerate")
@@ -115,7 +117,8 @@ print(json.dumps(steps))
 
 def test_two_processes_share_an_epoch_once(data):
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
-    printed = python(JOB, data.path, s3_servers.free_port(), env=loopback, timeout=120)
+    command = on_loopback(sys.executable, "-c", JOB, data.path, str(s3_servers.free_port()))
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=loopback, timeout=120).stdout
     assert json.loads(printed.splitlines()[-1]) == [labels for labels, _ in summaries(loader(data))]
 
 

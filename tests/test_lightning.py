@@ -11,7 +11,7 @@ import pytest
 
 import readers
 from readers.transforms import RandomCrop
-from tests.support import ROOT, SAMPLES, converted, need, numbered
+from tests.support import ROOT, SAMPLES, converted, need, numbered, on_loopback
 
 torch, lightning = need("torch"), need("lightning")
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint  # noqa: E402
@@ -175,7 +175,7 @@ for strategy in ("ddp",) if "LOCAL_RANK" in os.environ else ("ddp_fork", "ddp"):
 def test_a_loader_that_is_built_before_the_ranks_exist(data, tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     loopback = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "PYTHONPATH": str(ROOT)}
-    command = [sys.executable, tmp_path / "job.py", data.path, tmp_path]
+    command = on_loopback(sys.executable, tmp_path / "job.py", data.path, tmp_path)
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | loopback)
     assert done.returncode == 0, done.stderr[-3000:]
     for rank in (0, 1):

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,7 +7,7 @@ import tempfile
 import pytest
 
 from tests import s3_servers
-from tests.support import ROOT, need
+from tests.support import ROOT, need, on_loopback
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -27,12 +26,10 @@ def found(tmp_path_factory):
         "PYTHONPATH": str(ROOT),
     }
     settings["RAY_USAGE_STATS_REPORT_URL"] = f"http://127.0.0.1:{s3_servers.free_port()}/"
-    isolated = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    allowed = shutil.which("unshare") and subprocess.run([*isolated, "true"], capture_output=True).returncode == 0
     with tempfile.TemporaryDirectory(
         dir="/tmp", ignore_cleanup_errors=True
     ) as short:  # Ray's sockets need a short path
-        command = [*isolated * bool(allowed), sys.executable, "-m", "tests.ray_scenario", work, short]
+        command = on_loopback(sys.executable, "-m", "tests.ray_scenario", work, short)
         done = subprocess.run(
             command,
             capture_output=True,
