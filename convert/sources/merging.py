@@ -109,8 +109,10 @@ def _expect_modes_kept(parts: list[tuple[str, Split]]) -> None:
             if field.kind != "image" or not field.mode:
                 continue
             others = [name for name, own in parts if own.by_name()[field.name][0].mode != field.mode]
+            if not others:
+                continue
             modes = {natural_mode(read_header(data, field.exif).mode, "image") for data in first_few(column)}
-            if others and modes and field.mode not in modes:
+            if modes and field.mode not in modes:
                 raise DatasetError(
                     f"{field.name!r} is read in mode {field.mode} in {owner}, and not in {others[0]}. "
                     f"Choose one for both, as with --mode '{field.mode}'."
