@@ -47,21 +47,25 @@ def dsferry(*arguments):
     return Result(code, out.getvalue(), err.getvalue())
 
 
-def python(code, *arguments, **options):
-    """Run code in a new interpreter, and return what it printed."""
-    done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr[-3000:]
+def _printed(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr[-5000:]
     return done.stdout
 
 
-def on_loopback(*command):
-    """The command, made to run with no other network where the system allows that.
+def python(code, *arguments, **options):
+    """Run code in a new interpreter, and return what it printed."""
+    return _printed(sys.executable, "-c", code, *arguments, **options)
 
-    Ray and torch.distributed ask name servers about this machine, and wait for the answers.
+
+def python_on_loopback(*arguments, **options):
+    """Run the interpreter with no other network where the system allows that, and return what it printed.
+
+    Ray and torch.distributed try to reach other hosts, and wait for the answers.
     """
     isolated = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     allowed = shutil.which("unshare") and subprocess.run([*isolated, "true"], capture_output=True).returncode == 0
-    return [*isolated * bool(allowed), *command]
+    return _printed(*isolated * bool(allowed), sys.executable, *arguments, **options)
 
 
 def wait_for(condition, seconds=60):

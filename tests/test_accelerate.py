@@ -3,15 +3,13 @@
 import json
 import os
 import runpy
-import subprocess
-import sys
 
 import pytest
 
 import readers
 from readers.transforms import Normalize, RandomCrop
 from tests import s3_servers
-from tests.support import ROOT, SAMPLES, converted, need, numbered, on_loopback
+from tests.support import ROOT, SAMPLES, converted, need, numbered, python_on_loopback
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 torch, accelerate = need("torch"), need("accelerate")
@@ -117,8 +115,7 @@ print(json.dumps(steps))
 
 def test_two_processes_share_an_epoch_once(data):
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
-    command = on_loopback(sys.executable, "-c", JOB, data.path, str(s3_servers.free_port()))
-    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=loopback, timeout=120).stdout
+    printed = python_on_loopback("-c", JOB, data.path, s3_servers.free_port(), env=loopback, timeout=120)
     assert json.loads(printed.splitlines()[-1]) == [labels for labels, _ in summaries(loader(data))]
 
 

@@ -4,14 +4,12 @@ import json
 import logging
 import os
 import runpy
-import subprocess
-import sys
 
 import pytest
 
 import readers
 from readers.transforms import RandomCrop
-from tests.support import ROOT, SAMPLES, converted, need, numbered, on_loopback
+from tests.support import ROOT, SAMPLES, converted, need, numbered, python_on_loopback
 
 torch, lightning = need("torch"), need("lightning")
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint  # noqa: E402
@@ -175,9 +173,7 @@ for strategy in ("ddp",) if "LOCAL_RANK" in os.environ else ("ddp_fork", "ddp"):
 def test_a_loader_that_is_built_before_the_ranks_exist(data, tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     loopback = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "PYTHONPATH": str(ROOT)}
-    command = on_loopback(sys.executable, tmp_path / "job.py", data.path, tmp_path)
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | loopback)
-    assert done.returncode == 0, done.stderr[-3000:]
+    python_on_loopback(tmp_path / "job.py", data.path, tmp_path, env=os.environ | loopback)
     for rank in (0, 1):
         for method in ("fork", "popen"):
             seen = json.loads((tmp_path / f"{method}-{rank}").read_text())

@@ -1,13 +1,11 @@
 import json
 import os
-import subprocess
-import sys
 import tempfile
 
 import pytest
 
 from tests import s3_servers
-from tests.support import ROOT, need, on_loopback
+from tests.support import ROOT, need, python_on_loopback
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -29,17 +27,9 @@ def found(tmp_path_factory):
     with tempfile.TemporaryDirectory(
         dir="/tmp", ignore_cleanup_errors=True
     ) as short:  # Ray's sockets need a short path
-        command = on_loopback(sys.executable, "-m", "tests.ray_scenario", work, short)
-        done = subprocess.run(
-            command,
-            capture_output=True,
-            text=True,
-            cwd=home,
-            env=os.environ | settings | {"RAY_TMPDIR": short},
-            timeout=380,
-        )
-    assert done.returncode == 0, done.stderr[-5000:]
-    return json.loads(done.stdout.splitlines()[-1])
+        environment = os.environ | settings | {"RAY_TMPDIR": short}
+        printed = python_on_loopback("-m", "tests.ray_scenario", work, short, cwd=home, env=environment, timeout=380)
+    return json.loads(printed.splitlines()[-1])
 
 
 def test_the_fingerprint_is_the_local_engines(found):

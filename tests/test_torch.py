@@ -10,7 +10,7 @@ from PIL import Image
 import readers
 from readers.transforms import Normalize
 from tests import s3_servers
-from tests.support import ROOT, SAMPLES, assert_same, converted, need, numbered, on_loopback, pixels
+from tests.support import ROOT, SAMPLES, assert_same, converted, need, numbered, pixels, python_on_loopback
 
 torch = need("torch")
 from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset, default_collate  # noqa: E402
@@ -119,22 +119,10 @@ def test_a_torchrun_job_is_stopped_and_resumed_at_another_size(dst, tmp_path):
     converted(SAMPLES / "cifar-10-batches-py", dst)
 
     def torchrun(processes, *flags):
-        launcher = [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            f"--nproc-per-node={processes}",
-            "--master-addr=127.0.0.1",
-        ]
+        launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1"]
         launcher += [f"--master-port={s3_servers.free_port()}", "--local-addr=127.0.0.1"]
         script = [ROOT / "examples/resume_distributed.py", dst, tmp_path / "run", "--epochs", "2", *flags]
-        done = subprocess.run(
-            on_loopback(*launcher, *script),
-            capture_output=True,
-            text=True,
-            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-        )
-        assert done.returncode == 0, done.stderr[-3000:]
+        python_on_loopback(*launcher, *script, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
 
     torchrun(2, "--stop-after", "11")
     torchrun(3)
