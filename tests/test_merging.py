@@ -78,6 +78,53 @@ def test_a_mode_that_was_chosen_is_not_lost_beside_other_files(pets, src, tmp_pa
     assert load([scans, pets])["train"]["image"][0].shape[2:] == (3,)  # as in one folder that has both
 
 
+def grey_pictures(folder, *names):
+    return write(folder, {name: encode(pixels(list(name.encode()))[..., 0]) for name in names})
+
+
+def mostly_grey(folder):
+    """Its one coloured picture comes last, and in another split."""
+    return pictures(grey_pictures(folder, *(f"train/cat/{n}.png" for n in range(70))), "val/cat/z.png")
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA", "F"])
+def test_a_chosen_mode_is_seen_in_any_split_and_in_a_copy(src, tmp_path, mode):
+    chosen = converted(mostly_grey(src), tmp_path / "chosen", mode=mode).destination
+    copy = converted(chosen, tmp_path / "copy", "lmdb").destination
+    folder = pictures(tmp_path / "folder", "test/cat/1.png")
+    for other in (folder, converted(folder, tmp_path / "other").destination):
+        told = refusal([copy, other])
+        assert "--mode" in told and copy in told and str(other) in told
+        kept = load([copy, other], mode=mode)["val"]["image"][0]
+        np.testing.assert_array_equal(kept, readers.open(chosen, "val")[0]["image"], strict=True)
+
+
+def test_a_mode_that_the_files_give_is_no_reason_to_refuse(src, tmp_path):
+    natural = converted(mostly_grey(src), tmp_path / "natural").destination
+    folder = grey_pictures(tmp_path / "folder", "train/cat/x.png")
+    assert {image.shape[2:] for image in load([natural, folder])["train"]["image"]} == {(3,)}
+    widened = converted(folder, tmp_path / "widened", mode="RGB").destination
+    assert "--mode 'RGB'" in refusal([widened, folder])
+    assert load([widened, converted(folder, tmp_path / "grey").destination])["train"]["image"][1].shape[2:] == (3,)
+
+
+def test_datasets_that_are_named_as_splits_warn_of_a_lost_mode(src, tmp_path):
+    grey = converted(pictures(src, "cat/1.png"), tmp_path / "grey", mode="L").destination
+    assert "mode L in 'train', and not in 'val'" in load({"train": grey, "val": src}).warnings
+    assert "mode" not in load({"train": grey, "val": src}, mode="L").warnings
+    assert "mode" not in load({"train": grey, "val": grey}).warnings
+
+
+def test_fields_must_agree_across_splits_too(tmp_path):
+    def made(name, **values):
+        return converted({split: [{"image": own}] for split, own in values.items()}, tmp_path / name).destination
+
+    small, files = made("small", train=pixels(0, 4, 4)), made("files", val=encode(pixels(0)))
+    told = refusal([small, files])
+    assert "--store png" in told and small in told and files in told
+    assert load([small, made("large", val=pixels(0, 6, 6))])["val"]["image"][0].shape == (6, 6, 3)
+
+
 def test_numbers_need_names_before_they_are_merged_with_names(pets, tmp_path):
     other = converted([{"image": encode(pixels(0)), "label": 0}], tmp_path / "other").destination
     assert "--classes" in refusal([pets, other])

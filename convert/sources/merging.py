@@ -7,15 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convert.options import Options
+from convert.sources import agreement
 from convert.sources.files.listing import expand
 from convert.values.classes import classes_of, extended, with_classes
-from convert.values.columns import KEY, Concatenated, Entry, Numbered, Source, Split, first_few, read_all
-from convert.values.fields import MismatchError, widen
-from convert.values.image_headers import natural_mode, read_header
+from convert.values.columns import KEY, Concatenated, Entry, Numbered, Source, Split, read_all
 from convert.values.names import leaf, suffix
 from readers import manifest
 from readers.errors import DatasetError, MissingError
-from readers.schema import Field
 from readers.storage.store import read_blocks, size_of
 from readers.storage.urls import is_url
 from readers.text import counted, listed
@@ -67,12 +65,16 @@ def merged(members: Sequence[Named], options: Options) -> Source:
             classes[name] = extended(classes.get(name, ()), own)
     _expect_named_alike(members)
     members = [Named(name, with_classes(source, classes)) for name, source in members]
+    if options.mode:
+        members = [Named(name, _without_modes(source)) for name, source in members]
     whole = Source({}, kind="merged", why="; ".join(f"{name}: {source.why}" for name, source in members))
     for name in dict.fromkeys(name for member in members for name in member.source.splits):
         having = [(own.name, own.source.splits[name]) for own in members if name in own.source.splits]
         whole.splits[name] = _joined(name, having, bool(options.size))
-        if not options.mode:
-            _expect_modes_kept(having)
+    owned = [(name, source.splits) for name, source in members]
+    agreement.expect_alike_across_splits(owned)
+    if lost := next(agreement.lost_modes(owned), None):
+        raise DatasetError(f"{lost}.")
     for name, source in reversed(members):
         whole.attributes |= source.attributes
         whole.unused_count += source.unused_count
@@ -102,21 +104,12 @@ def _expect_named_alike(members: Sequence[Named]) -> None:
             raise DatasetError(f"{name}: has several classes called {listed(twice)}, which cannot be matched by name.")
 
 
-def _expect_modes_kept(parts: list[tuple[str, Split]]) -> None:
-    """--mode leaves files as they are, so beside other files they would get their own mode back."""
-    for owner, split in parts:
-        for field, column in split.entries():
-            if field.kind != "image" or not field.mode:
-                continue
-            others = [name for name, own in parts if own.by_name()[field.name][0].mode != field.mode]
-            if not others:
-                continue
-            modes = {natural_mode(read_header(data, field.exif).mode, "image") for data in first_few(column)}
-            if modes and field.mode not in modes:
-                raise DatasetError(
-                    f"{field.name!r} is read in mode {field.mode} in {owner}, and not in {others[0]}. "
-                    f"Choose one for both, as with --mode '{field.mode}'."
-                )
+def _without_modes(source: Source) -> Source:
+    splits = {
+        name: Split.of((agreement.unseen(f) if f.kind == "image" and f.encoding else f, c) for f, c in split.entries())
+        for name, split in source.splits.items()
+    }
+    return replace(source, splits=splits)
 
 
 def _joined(name: str, parts: list[tuple[str, Split]], is_resized: bool) -> Split:
@@ -133,12 +126,12 @@ def _joined(name: str, parts: list[tuple[str, Split]], is_resized: bool) -> Spli
         covering = field
         for owner, split in parts:
             other = split.by_name()[field.name][0]
-            if remedy := _disagreement(covering, other, is_resized):
+            if remedy := agreement.disagreement(covering, other, is_resized):
                 raise DatasetError(
-                    f"{field.name!r} of {name!r} is {_told(covering)} in {first_owner}, and {_told(other)} in {owner}. "
-                    f"{remedy}."
+                    f"{field.name!r} of {name!r} is {agreement.told(covering)} in {first_owner}, and "
+                    f"{agreement.told(other)} in {owner}. {remedy}."
                 )
-            covering = _covering(covering, other)
+            covering = agreement.covering(covering, other)
         entries.append((covering, Concatenated([split.by_name()[field.name][1] for _, split in parts])))
     return Split.of(entries)
 
@@ -147,42 +140,6 @@ def _with_keys(owner: str, name: str, split: Split) -> Split:
     if split.column("key") is not None:
         return split
     return Split.of([*split.entries(), (KEY, Numbered(f"{leaf(owner)}/{name}:", len(split)))])
-
-
-def _told(field: Field) -> str:
-    if field.encoding and not field.mode:
-        return f"{field.kind} files"
-    role = f" as {field.role.format or field.role.type} {field.role.unit or ''}".rstrip() if field.role else ""
-    return field.describe() + role + (" not turned upright" if field.encoding and not field.exif else "")
-
-
-def _disagreement(first: Field, second: Field, is_resized: bool) -> str | None:
-    """What to do about it, if there is one."""
-    if first.kind == second.kind and bool(first.encoding) != bool(second.encoding):
-        return "Convert one of them first, with --store png or --store pixels"
-    if (first.kind, first.role, first.exif) != (second.kind, second.role, second.exif):
-        return "Convert them alike first"
-    if first.encoding:
-        try:
-            _covering(first, second)
-        except MismatchError:
-            return "Convert them with the same --mode first"
-        return None
-    is_picture = first.kind in ("image", "mask")
-    forms = [(own.dtype, len(own.shape), own.shape[2:] if is_picture else ()) for own in (first, second)]
-    if forms[0] != forms[1]:
-        return "Convert them alike first, with --mode or --map"
-    differ = any(None not in sizes and sizes[0] != sizes[1] for sizes in zip(first.shape, second.shape, strict=True))
-    if differ and not (is_picture and is_resized):
-        return "Give them one size with --resize" if is_picture else "Convert them alike first, with --map"
-    return None
-
-
-def _covering(first: Field, second: Field) -> Field:
-    """Files that have not been looked at yet may be of any mode and size."""
-    if first.encoding and not (first.mode and second.mode):
-        return Field(first.name, first.kind, encoding="unknown", exif=first.exif)
-    return widen(replace(first, slug=""), replace(second, slug=""))
 
 
 def _repeated_keys(members: Sequence[Named]) -> list[str]:

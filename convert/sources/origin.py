@@ -12,6 +12,7 @@ from msgspec.structs import replace as edited
 from convert import __version__
 from convert.options import Options
 from convert.sources import recipe_text
+from convert.sources.agreement import lost_modes
 from convert.sources.carving import carve
 from convert.sources.containers.python import spool_splits
 from convert.sources.doubt import Request, accepted, decide
@@ -174,6 +175,9 @@ class Origin:
                 source = with_listed_classes(source, self._class_list, str(options.classes))
             members.append(Named(origin.name, with_classes(source, self._classes)))
         whole = merged(members, options) if members[1:] else members[0].source
+        if not (members[1:] or options.mode or None in self._parts):  # sources that are each named as a split
+            lost = lost_modes([(repr(name), {name: split}) for name, split in whole.splits.items()])
+            whole = replace(whole, warnings=[*whole.warnings, *lost])
         is_fixed = options.tables and self.reading.source.kind == "dataset"
         return with_fixes(whole, options, self.scratch) if is_fixed else whole
 
