@@ -388,5 +388,8 @@ def test_an_edit_to_a_table_of_class_names_is_followed(src, dst):
     write(src, ["p.png", "q.png", "r.png"])
     write(src, {"labels.csv": "file,label\np.png,1\nq.png,2\nr.png,1\n", "classes.csv": "id,name\n1,cat\n2,dog\n"})
     converted(src, dst)
-    assert updated(dst, write(src, {"classes.csv": "id,name\n1,dog\n2,cat\n"})) == {"relabelled": 3}
+    assert convert.verify(dst, src).ok
+    assert not convert.verify(dst, write(src, {"classes.csv": "id,name\n1,dog\n2,cat\n"})).ok
+    assert updated(dst, src) == {"relabelled": 3}
     assert [sample.label for sample in stored_samples(dst)] == ["dog", "cat", "dog"]
+    assert not convert.verify(dst, write(src, {"classes.csv": "id,name\n1,cat\n2,dog\n"})).ok

@@ -41,10 +41,9 @@ _MOST_PATHS = 1000
 class Origin:
     """Making one lists the files, or spools a Python source. Nothing else is read until `reading` is used.
 
-    `code` stands for the --map function. `replayed` is a dataset's stored recipe, which has the flags written in.
-    Commands that are offered write `to` there. To one who is only `looking`, a join that failed is a warning.
-    `classes` are those that have their ids already. Converted datasets that are named beside other sources are merged
-    with them; the recipe is that of the rest.
+    `code` stands for the --map function. Commands that are offered write `to` there. To one who is only `looking`, a
+    join that failed is a warning. `classes` are those that have their ids already. Converted datasets that are named
+    beside other sources are merged with them; the recipe is that of the rest.
     """
 
     def __init__(
@@ -55,11 +54,11 @@ class Origin:
         *,
         code: str = "",
         to: str = "converted",
-        replayed: str | None = None,
         looking: bool = False,
         classes: Classes | None = None,
     ) -> None:
-        self.options, self.scratch, self._function, self._to, self._replayed = options, scratch, code, to, replayed
+        self.options, self.scratch, self._function, self._to = options, scratch, code, to
+        self._replayed: str | None = None
         self._looking, self._classes = looking, classes or {}
         self.is_replayed = False  # whether the stored recipe was taken up
         self._stated = given_recipe(options)
@@ -131,7 +130,7 @@ class Origin:
         return other
 
     def replaying(self, recipe: str) -> "Origin":
-        """Read by a stored recipe."""
+        """Read by a stored recipe, which has the flags written in."""
         other = self._afresh("_settled")
         other._replayed = recipe
         return other

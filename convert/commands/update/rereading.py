@@ -1,7 +1,6 @@
 """Reading a dataset's source again: by the stored recipe, or failing that, by a guess that agrees with it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace as edited
@@ -12,6 +11,7 @@ from convert.sources import recipe_text
 from convert.sources.inventory import RECIPE_NAME
 from convert.sources.origin import Origin
 from convert.sources.recipe import Recipe
+from convert.sources.replay import recipe_to_replay
 from convert.values.labels import UnlistedError
 from readers.errors import DatasetError, StorageError
 from readers.storage.store import Store
@@ -43,9 +43,7 @@ def _as_before(store: Store, origin: Origin, setting: Setting) -> Reread:
         return _guessed_or_refused(store, origin, setting, "the dataset was written with no recipe")
     is_guessed = bool(stored.get("guessed"))
     try:
-        replayed = _replayed(
-            origin, _with_current_classes(origin, stored["recipe"]) if is_guessed else stored["recipe"]
-        )
+        replayed = _replayed(origin, recipe_to_replay(origin, stored))
     except StorageError:
         raise
     except DatasetError:
@@ -59,25 +57,6 @@ def _as_before(store: Store, origin: Origin, setting: Setting) -> Reread:
     if is_guessed and unused > stored.get("unused", 0) and (found := _guessed(store, origin, setting, unused - 1)):
         return found
     return Reread(replayed, revise(store, replayed.whole, setting), is_guessed)
-
-
-def _with_current_classes(origin: Origin, recipe: str) -> str:
-    """A guess copies some lists of classes into its recipe, and the file that had them may have been edited since."""
-    stored = recipe_text.parse(recipe, "the stored recipe")
-    if (bare := _without_listed_classes(stored)) != stored:
-        with suppress(DatasetError):
-            if _without_listed_classes(origin.reading.recipe) == bare:
-                return origin.recipe
-    return recipe
-
-
-def _without_listed_classes(recipe: Recipe) -> Recipe:
-    fields = {
-        name: edited(spec, classes=()) if isinstance(spec.classes, tuple) else spec
-        for name, spec in recipe.fields.items()
-    }
-    sources = {name: _without_listed_classes(own) for name, own in recipe.sources.items()}
-    return edited(recipe, fields=fields, sources=sources)
 
 
 def _replayed(origin: Origin, recipe: str) -> Origin:

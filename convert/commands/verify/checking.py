@@ -16,6 +16,7 @@ from convert.reports import Problem, VerifyReport, record
 from convert.sources.doubt import DoubtError
 from convert.sources.origin import Origin
 from convert.sources.recipe import RecipeError
+from convert.sources.replay import recipe_to_replay
 from convert.sources.spec import SourceSpec, refuse_overlap
 from readers.errors import DamagedError, DatasetError, storage_error
 from readers.manifest import NAME, Manifest
@@ -58,9 +59,9 @@ def verify_with(
     recipe, classes = manifest.source.get("recipe"), manifest.source.get("classes")
     try:
         with scratch_space(options.scratch) as folder:
-            origin = Origin(
-                source, options, folder, replayed=recipe if isinstance(recipe, str) else None, classes=classes
-            )
+            origin = Origin(source, options, folder, classes=classes)
+            if isinstance(recipe, str):
+                origin = origin.replaying(recipe_to_replay(origin, manifest.source))
             return (_check_by_replaying if recipe else _check_by_guessing)(dst, origin, manifest, observer)
     except OSError as error:
         raise storage_error(str(error.filename or dst), error) from None
