@@ -7,7 +7,7 @@ import pytest
 
 import convert
 from convert.changes import pairing
-from tests.support import converted, dsferry, flip, pixels
+from tests.support import converted, dsferry, flip, h5, pixels
 
 
 class Named(list):
@@ -89,3 +89,11 @@ def test_damage_and_other_folders_are_errors(tmp_path):
     a, b = dataset(tmp_path / "a", OLD), dataset(tmp_path / "b", OLD)
     flip(b / "train/00000.digests", 3)
     assert dsferry("diff", a, b).code == 2 and "not a converted dataset" in dsferry("diff", a, tmp_path).err
+
+
+def test_naming_the_ids_of_an_array_changes_no_sample(tmp_path):
+    arrays = {"x": np.arange(12.0).reshape(3, 4), "labels": np.array([0, 1, 1])}
+    for name, extra in (("bare", {}), ("named", {"class_names": np.array([b"clear", b"lesion"])})):
+        converted(h5(tmp_path / "scan.h5", arrays | extra), tmp_path / name, sample_axis="none")
+    changes = convert.diff(tmp_path / "bare", tmp_path / "named")
+    assert changes.classes == ["'labels': 2 classes added: 'clear', 'lesion'"] and not any(changes.counts.values())

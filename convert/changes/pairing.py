@@ -66,6 +66,8 @@ class Side:
     def __init__(self, parts: Sequence[Part], others: Sequence[Part] = ()) -> None:
         self.parts, self.starts = parts, starts_of(parts)
         self._shared: Mapping[str, set[str]] = {part.name: {field.name for field in part.fields} for part in others}
+        # An array of ids is a label on both sides if either names its classes.
+        self._named = {field.name: field for part in (*parts, *others) for field in part.fields if field.classes}
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -74,7 +76,7 @@ class Side:
         found = []
         for column, field in enumerate(part.fields):
             is_main = column == 0 and (field.encoding is not None or len(field.shape) > 1)
-            wanted = aspect_of(field) in aspects or (is_main and Aspect.MAIN in aspects)
+            wanted = aspect_of(self._named.get(field.name, field)) in aspects or (is_main and Aspect.MAIN in aspects)
             if wanted and field.name in self._shared.get(part.name, (field.name,)):
                 found.append(column)
         return found
