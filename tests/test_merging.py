@@ -115,6 +115,13 @@ def test_datasets_that_are_named_as_splits_warn_of_a_lost_mode(src, tmp_path):
     assert "mode" not in load({"train": grey, "val": grey}).warnings
 
 
+def test_no_exif_holds_for_both_sides_or_neither(pets, src, tmp_path):
+    unturned = converted(pictures(src, "test/cat/1.png"), tmp_path / "unturned", exif=False).destination
+    assert "--no-exif" in refusal([unturned, src]) and "--no-exif" in refusal([unturned, pets], exif=False)
+    merged = load([unturned, tmp_path / "pets-src"], exif=False).datasets
+    assert [own.schema["image"].exif for own in merged.values()] == [False] * 3
+
+
 def test_fields_must_agree_across_splits_too(tmp_path):
     def made(name, **values):
         return converted({split: [{"image": own}] for split, own in values.items()}, tmp_path / name).destination

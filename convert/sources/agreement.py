@@ -27,8 +27,10 @@ def disagreement(first: Field, second: Field, any_size: bool) -> str | None:
     """What to do about it, if there is one. `any_size` lets pictures that are stored as pixels differ in size."""
     if first.kind == second.kind and bool(first.encoding) != bool(second.encoding):
         return "Convert one of them first, with --store png or --store pixels"
-    if (first.kind, first.role, first.exif) != (second.kind, second.role, second.exif):
+    if (first.kind, first.role) != (second.kind, second.role):
         return "Convert them alike first"
+    if first.exif != second.exif:
+        return "Use --no-exif for both, or for neither"
     if first.encoding:
         try:
             covering(first, second)

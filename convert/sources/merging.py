@@ -14,6 +14,7 @@ from convert.values.columns import KEY, Concatenated, Entry, Numbered, Source, S
 from convert.values.names import leaf, suffix
 from readers import manifest
 from readers.errors import DatasetError, MissingError
+from readers.schema import Field
 from readers.storage.store import read_blocks, size_of
 from readers.storage.urls import is_url
 from readers.text import counted, listed
@@ -65,8 +66,7 @@ def merged(members: Sequence[Named], options: Options) -> Source:
             classes[name] = extended(classes.get(name, ()), own)
     _expect_named_alike(members)
     members = [Named(name, with_classes(source, classes)) for name, source in members]
-    if options.mode:
-        members = [Named(name, _without_modes(source)) for name, source in members]
+    members = [Named(name, _as_asked(source, options)) for name, source in members]
     whole = Source({}, kind="merged", why="; ".join(f"{name}: {source.why}" for name, source in members))
     for name in dict.fromkeys(name for member in members for name in member.source.splits):
         having = [(own.name, own.source.splits[name]) for own in members if name in own.source.splits]
@@ -104,11 +104,15 @@ def _expect_named_alike(members: Sequence[Named]) -> None:
             raise DatasetError(f"{name}: has several classes called {listed(twice)}, which cannot be matched by name.")
 
 
-def _without_modes(source: Source) -> Source:
-    splits = {
-        name: Split.of((agreement.unseen(f) if f.kind == "image" and f.encoding else f, c) for f, c in split.entries())
-        for name, split in source.splits.items()
-    }
+def _as_asked(source: Source, options: Options) -> Source:
+    """--mode overrules a dataset's own mode, and --no-exif holds for the files that are not in a dataset yet."""
+
+    def asked(field: Field) -> Field:
+        if field.encoding and not field.mode:
+            return replace(field, exif=field.exif and options.exif)
+        return agreement.unseen(field) if field.encoding and field.kind == "image" and options.mode else field
+
+    splits = {name: replace(split, fields=tuple(map(asked, split.fields))) for name, split in source.splits.items()}
     return replace(source, splits=splits)
 
 
