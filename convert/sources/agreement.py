@@ -29,14 +29,20 @@ def disagreement(first: Field, second: Field, any_size: bool) -> str | None:
         return "Convert one of them first, with --store png or --store pixels"
     if (first.kind, first.role) != (second.kind, second.role):
         return "Convert them alike first"
+    return _of_files(first, second) if first.encoding else _of_values(first, second, any_size)
+
+
+def _of_files(first: Field, second: Field) -> str | None:
     if first.exif != second.exif:
         return "Use --no-exif for both, or for neither"
-    if first.encoding:
-        try:
-            covering(first, second)
-        except MismatchError:
-            return "Choose one mode for both with --mode" if first.kind == "image" else "Save the masks in one mode"
-        return None
+    try:
+        covering(first, second)
+    except MismatchError:
+        return "Choose one mode for both with --mode" if first.kind == "image" else "Save the masks in one mode"
+    return None
+
+
+def _of_values(first: Field, second: Field, any_size: bool) -> str | None:
     is_picture = first.kind in ("image", "mask")
     forms = [(own.dtype, len(own.shape), own.shape[2:] if is_picture else ()) for own in (first, second)]
     if forms[0] != forms[1]:

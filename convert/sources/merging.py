@@ -71,10 +71,7 @@ def merged(members: Sequence[Named], options: Options) -> Source:
     for name in dict.fromkeys(name for member in members for name in member.source.splits):
         having = [(own.name, own.source.splits[name]) for own in members if name in own.source.splits]
         whole.splits[name] = _joined(name, having, bool(options.size))
-    owned = [(name, source.splits) for name, source in members]
-    agreement.expect_alike_across_splits(owned)
-    if lost := next(agreement.lost_modes(owned), None):
-        raise DatasetError(f"{lost}.")
+    _expect_alike(members)
     for name, source in reversed(members):
         whole.attributes |= source.attributes
         whole.unused_count += source.unused_count
@@ -102,6 +99,13 @@ def _expect_named_alike(members: Sequence[Named]) -> None:
             )
         if others and (twice := [text for text, count in Counter(field.classes).items() if count > 1]):
             raise DatasetError(f"{name}: has several classes called {listed(twice)}, which cannot be matched by name.")
+
+
+def _expect_alike(members: Sequence[Named]) -> None:
+    owned = [(name, source.splits) for name, source in members]
+    agreement.expect_alike_across_splits(owned)
+    if lost := next(agreement.lost_modes(owned), None):
+        raise DatasetError(f"{lost}.")
 
 
 def _as_asked(source: Source, options: Options) -> Source:
