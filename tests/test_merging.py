@@ -15,6 +15,10 @@ def pictures(folder, *names):
     return write(folder, {name: encode(pixels(list(name.encode()))) for name in names})
 
 
+def grey_pictures(folder, *names):
+    return write(folder, {name: encode(pixels(list(name.encode()))[..., 0]) for name in names})
+
+
 @pytest.fixture
 def pets(tmp_path):
     names = ["train/cat/1.png", "train/dog/1.png", "train/dog/2.png", "val/cat/3.png"]
@@ -73,13 +77,8 @@ def test_a_mode_that_was_chosen_is_not_lost_beside_other_files(pets, src, tmp_pa
         assert "--mode 'L'" in refusal([other, grey]) and "--mode 'L'" in refusal([grey, other])
         assert {image.shape[2:] for image in load([grey, other], mode="L")["train"]["image"]} == {()}
     assert load([grey, grey])["train"]["image"][1].ndim == 2
-    write(tmp_path / "scans", {"train/cat/9.png": encode(pixels(0)[..., 0])})
-    scans = converted(tmp_path / "scans", tmp_path / "grey-files").destination
+    scans = converted(grey_pictures(tmp_path / "scans", "train/cat/9.png"), tmp_path / "grey-files").destination
     assert load([scans, pets])["train"]["image"][0].shape[2:] == (3,)  # as in one folder that has both
-
-
-def grey_pictures(folder, *names):
-    return write(folder, {name: encode(pixels(list(name.encode()))[..., 0]) for name in names})
 
 
 def mostly_grey(folder):

@@ -8,7 +8,7 @@ from convert.values.columns import Column, Split, in_batches, without_bad
 from convert.values.fields import MismatchError, common_mode, widen
 from convert.values.image_headers import natural_mode, read_header
 from readers.errors import DatasetError
-from readers.schema import Field
+from readers.schema import PICTURE_KINDS, Field
 
 # A source's name, and its splits.
 Owned = tuple[str, dict[str, Split]]
@@ -17,10 +17,9 @@ _FILES_AT_ONCE = 64
 
 
 def told(field: Field) -> str:
-    if field.encoding and not field.mode:
-        return f"{field.kind} files" + ("" if field.exif else " not turned upright")
+    what = f"{field.kind} files" if field.encoding and not field.mode else field.describe()
     role = f" as {field.role.format or field.role.type} {field.role.unit or ''}".rstrip() if field.role else ""
-    return field.describe() + role + (" not turned upright" if field.encoding and not field.exif else "")
+    return what + role + (" not turned upright" if field.encoding and not field.exif else "")
 
 
 def disagreement(first: Field, second: Field, any_size: bool) -> str | None:
@@ -43,7 +42,7 @@ def _of_files(first: Field, second: Field) -> str | None:
 
 
 def _of_values(first: Field, second: Field, any_size: bool) -> str | None:
-    is_picture = first.kind in ("image", "mask")
+    is_picture = first.kind in PICTURE_KINDS
     forms = [(own.dtype, len(own.shape), own.shape[2:] if is_picture else ()) for own in (first, second)]
     if forms[0] != forms[1]:
         return "Convert them alike first, with --mode or --map"
@@ -66,8 +65,12 @@ def unseen(field: Field) -> Field:
 
 def expect_alike_across_splits(sources: Sequence[Owned]) -> None:
     """One source's own splits may differ, so it is enough that one of them agrees with one of the other's."""
-    for (first_owner, first), (second_owner, second) in combinations(sources, 2):
-        ours, theirs = _by_field(first), _by_field(second)
+    # Sources with the same fields agree, so the first of them stands for all.
+    distinct: dict[tuple[Field, ...], str] = {}
+    for owner, splits in sources:
+        distinct.setdefault(tuple(field for split in splits.values() for field in split.fields), owner)
+    named = [(owner, _by_name(fields)) for fields, owner in distinct.items()]
+    for (first_owner, ours), (second_owner, theirs) in combinations(named, 2):
         for name in (name for name in ours if name in theirs):
             remedies = [disagreement(a, b, any_size=True) for a, b in product(ours[name], theirs[name])]
             if all(remedies):
@@ -77,11 +80,10 @@ def expect_alike_across_splits(sources: Sequence[Owned]) -> None:
                 )
 
 
-def _by_field(splits: dict[str, Split]) -> dict[str, list[Field]]:
+def _by_name(fields: Sequence[Field]) -> dict[str, list[Field]]:
     found: dict[str, list[Field]] = {}
-    for split in splits.values():
-        for field in split.fields:
-            found.setdefault(field.name, []).append(field)
+    for field in fields:
+        found.setdefault(field.name, []).append(field)
     return found
 
 
